@@ -1,0 +1,70 @@
+"""What every source yields, whatever its format."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from beam_pipeline.problems import Problem
+
+
+class Box(NamedTuple):
+    """A labelled box as the source gives it. It may be inverted, over the edge or not finite: the job checks it."""
+
+    x1: float
+    y1: float
+    x2: float
+    y2: float
+    name: str
+    crowd: bool = False
+    difficult: bool = False
+    area: float | None = None  # the source's own figure in pixels, such as COCO's mask area
+    place: str = ""  # where in the label file: "line 7"
+
+
+class StoredImage(NamedTuple):
+    """Where an image's bytes lie: a whole file, or one feature of a record in an uncompressed TFRecord file."""
+
+    path: str
+    version: str  # changes whenever the bytes do, so that an update knows what to decode again
+    record_offset: int | None = None
+    feature: str = ""
+    raw_size: tuple[int, int] | None = None  # height and width, where the bytes are bare RGB pixels
+
+
+@dataclass(frozen=True, slots=True)
+class AnnotatedImage:
+    """One image and its labels.
+
+    Attributes:
+        key: Names the image in records and problems, and seeds its shuffle and views. Sources use the relative path.
+        image: A path that Beam's FileSystems can open, or the encoded bytes.
+        boxes: In pixels of the upright image, or from 0 to 1 if `normalised`.
+        split: "train" is shuffled and gets the recipe's views.
+        label: The class of the whole image, for classification.
+        declared_size: The height and width that the labels were drawn on, if they say.
+        source_id: The source's own id for the image, if it has one.
+        label_file: Where the labels came from, for problems.
+        problems: What the source already repaired or dropped.
+    """
+
+    key: str
+    image: str | bytes | StoredImage
+    boxes: Sequence[Box] = ()
+    split: str = "train"
+    label: str | None = None
+    normalised: bool = False
+    declared_size: tuple[int, int] | None = None
+    source_id: int | None = None
+    label_file: str = ""
+    problems: Sequence[Problem] = ()
+
+
+class ClassList(NamedTuple):
+    """Classes that a source declares, used or not, in its own order. The job merges all of a source's lists by name."""
+
+    names: tuple[str, ...]
+    ids: tuple[int | str, ...] = ()  # the source's own id for each name, if it has ids
+    ids_are_labels: bool = False  # the ids are a model's labels already, as in TFRecords, so they are not renumbered
+
+
+SourceItem = AnnotatedImage | ClassList | Problem

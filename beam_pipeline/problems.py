@@ -1,0 +1,39 @@
+"""What can go wrong: a fault in the data is a Problem, and a fault that stops the build is a BuildError."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class BuildError(Exception):
+    """The build cannot go on. The message is for the user: the cause, then the cure."""
+
+
+class Action(StrEnum):
+    REPAIRED = "repaired"
+    DROPPED = "dropped box"
+    REJECTED = "rejected image"
+    SKIPPED = "skipped"  # a file that is no example: an image with no label file, or the reverse
+    KEPT = "kept"  # nothing was changed, but the user should know
+
+
+class Problem(NamedTuple):
+    """One line of problems.jsonl."""
+
+    file: str  # relative to the source
+    place: str  # "line 7", "object 3", "annotation 1042"; empty for the whole file
+    kind: str  # a fixed phrase to count by, such as "box with no area"
+    cause: str  # this case, with its values
+    action: Action
+
+
+# The build warns when this kind covers most of the images.
+NO_LABEL_FILE = "image with no label file"
+
+
+class RejectedImage(Exception):
+    """One image cannot be used; the rest of the build goes on."""
+
+    def __init__(self, kind: str, cause: str) -> None:
+        super().__init__(kind, cause)
+        self.kind = kind
+        self.cause = cause

@@ -1,0 +1,159 @@
+"""The job's files, on any storage that Beam's FileSystems knows. Paths are names here, never patterns.
+
+An error raised here is a storage error: it is retried or fails the job, and is never blamed on an image.
+"""
+
+import contextlib
+import glob
+import os
+import posixpath
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import BinaryIO, NamedTuple, TypeVar
+
+import tenacity
+from apache_beam.io.filesystem import CompressionTypes
+from apache_beam.io.filesystems import FileSystems
+
+READS_IN_FLIGHT = 16  # hides 50 ms of latency behind 3 ms of decoding
+PARTIAL_SUFFIX = ".anchorbeam-partial"
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+retried = tenacity.retry(
+    retry=tenacity.retry_if_not_exception_type((FileNotFoundError, PermissionError, ValueError)),
+    stop=tenacity.stop_after_attempt(4),
+    wait=tenacity.wait_exponential(0.2),
+    reraise=True,
+)
+
+
+class File(NamedTuple):
+    name: str  # relative to the listed folder, with forward slashes
+    path: str
+    size: int
+    modified: float
+
+    @property
+    def version(self) -> str:
+        return f"{self.size}@{self.modified!r}"
+
+
+def is_local(path: str) -> bool:
+    return FileSystems.get_scheme(path) is None
+
+
+def absolute(path: str | os.PathLike[str]) -> str:
+    """The path as a worker in another directory can open it."""
+    text = os.fspath(path)
+    return os.path.abspath(os.path.expanduser(text)) if is_local(text) else text.rstrip("/")
+
+
+def join(folder: str, *names: str) -> str:
+    return posixpath.join(folder, *names)
+
+
+def exists(path: str) -> bool:
+    return FileSystems.exists(path)
+
+
+def stat(path: str) -> File:
+    found = FileSystems.get_filesystem(path).metadata(path)
+    return File(posixpath.basename(path), path, found.size_in_bytes, found.last_updated_in_seconds)
+
+
+def list_files(folder: str) -> list[File]:
+    """Every file below the folder, sorted by name; none if there is no such folder."""
+    if is_local(folder):
+        return sorted(_walk(folder, "", frozenset()))
+    listed = FileSystems.match([glob.escape(folder) + "/**"])[0].metadata_list
+    return sorted(
+        File(found.path[len(folder) + 1 :], found.path, found.size_in_bytes, found.last_updated_in_seconds)
+        for found in listed
+        if not found.path.endswith("/")
+    )
+
+
+def _walk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[File]:
+    # Beam's local listing passes over linked and unreadable folders in silence, and datasets often link their images.
+    real = os.path.realpath(folder)
+    if real in ancestors or not os.path.isdir(folder):
+        return
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir():
+                yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {real})
+            elif entry.is_file():
+                with contextlib.suppress(FileNotFoundError):  # another worker renamed it meanwhile
+                    status = entry.stat()
+                    yield File(prefix + entry.name, entry.path, status.st_size, status.st_mtime)
+
+
+def open_file(path: str) -> BinaryIO:
+    return FileSystems.open(path, compression_type=CompressionTypes.UNCOMPRESSED)
+
+
+@retried
+def read(path: str, offset: int = 0, length: int = -1) -> bytes:
+    with open_file(path) as file:
+        file.seek(offset)
+        return file.read(length)
+
+
+class PendingFile:
+    """A file written under a temporary name, so that no reader sees half of it and a repeated write does no harm."""
+
+    def __init__(self, folder: str) -> None:
+        self._path = join(folder, f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+        self.file: BinaryIO = FileSystems.create(self._path, compression_type=CompressionTypes.UNCOMPRESSED)
+
+    def publish(self, path: str) -> None:
+        self.file.close()
+        FileSystems.rename([self._path], [path])
+
+    def __enter__(self) -> "PendingFile":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with contextlib.suppress(OSError):  # on a full disk closing fails too, and the space must still be freed
+            self.file.close()
+        if exists(self._path):
+            delete([self._path])
+
+
+@contextlib.contextmanager
+def create(path: str) -> Iterator[BinaryIO]:
+    """Opens a file that appears, whole, only if the block ends well."""
+    with PendingFile(posixpath.dirname(path)) as pending:
+        yield pending.file
+        pending.publish(path)
+
+
+def write(path: str, content: bytes) -> None:
+    with create(path) as file:
+        file.write(content)
+
+
+def delete(paths: Iterable[str]) -> None:
+    # Only the local file system takes these as patterns.
+    names = [glob.escape(path) if is_local(path) else path for path in paths]
+    if names:
+        FileSystems.delete(names)
+
+
+def read_ahead(fetch: Callable[[Item], Result], items: Iterable[Item], *, remote: bool) -> Iterator[Result]:
+    """`map(fetch, items)`, with several fetches in flight if the storage is remote. On a local disk threads only cost."""
+    if not remote:
+        yield from map(fetch, items)
+        return
+    with ThreadPoolExecutor(READS_IN_FLIGHT) as pool:
+        in_flight: deque[Future[Result]] = deque()
+        for item in items:
+            in_flight.append(pool.submit(fetch, item))
+            if len(in_flight) == READS_IN_FLIGHT:
+                yield in_flight.popleft().result()
+        while in_flight:
+            yield in_flight.popleft().result()

@@ -1,0 +1,97 @@
+"""TFRecord framing and tf.train.Example, without TensorFlow, which costs each worker seconds and 600 MB."""
+
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, BinaryIO
+
+import google_crc32c
+from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
+
+MAX_RECORD_BYTES = 1 << 30
+_HEADER = struct.Struct("<QI")
+_FOOTER_BYTES = 4
+FRAME_BYTES = _HEADER.size + _FOOTER_BYTES
+
+Features = Mapping[str, Sequence[Any]]
+
+
+class DamagedRecord(ValueError):
+    """The bytes are no TFRecord of a tf.train.Example."""
+
+
+def _masked_crc(content: bytes) -> int:
+    crc = google_crc32c.value(content)
+    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def frame(record: bytes) -> bytes:
+    header = _HEADER.pack(len(record), _masked_crc(struct.pack("<Q", len(record))))
+    return b"".join((header, record, struct.pack("<I", _masked_crc(record))))
+
+
+def starts_with_record(start: bytes) -> bool:
+    """Whether these first bytes of a file are an uncompressed record's header."""
+    return len(start) >= _HEADER.size and _HEADER.unpack_from(start)[1] == _masked_crc(start[:8])
+
+
+def read_records(file: BinaryIO, offset: int = 0) -> Iterator[tuple[int, bytes]]:
+    """Each record from the file's present position, which is `offset`, with the offset of its frame."""
+    while header := file.read(_HEADER.size):
+        if not starts_with_record(header):
+            raise DamagedRecord(f"the record at byte {offset} has a damaged header")
+        length = _HEADER.unpack(header)[0]
+        if length > MAX_RECORD_BYTES:
+            raise DamagedRecord(f"the record at byte {offset} is past the limit of {MAX_RECORD_BYTES >> 20} MB")
+        record, footer = file.read(length), file.read(_FOOTER_BYTES)
+        if len(footer) < _FOOTER_BYTES:
+            raise DamagedRecord(f"the file ends inside the record at byte {offset}")
+        if footer != struct.pack("<I", _masked_crc(record)):
+            raise DamagedRecord(f"the record at byte {offset} fails its checksum")
+        yield offset, record
+        offset += length + FRAME_BYTES
+
+
+def _example_class() -> Any:
+    """The wire format of tf.train.Example. Its map is declared as a list of entries, which fixes their order."""
+    field = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
+    one, many = field.LABEL_OPTIONAL, field.LABEL_REPEATED
+    messages: dict[str, list[tuple[str, Any, Any]]] = {
+        "Bytes": [("value", many, field.TYPE_BYTES)],
+        "Floats": [("value", many, field.TYPE_FLOAT)],
+        "Integers": [("value", many, field.TYPE_INT64)],
+        "Feature": [("bytes", one, "Bytes"), ("floats", one, "Floats"), ("integers", one, "Integers")],
+        "Entry": [("key", one, field.TYPE_STRING), ("feature", one, "Feature")],
+        "Features": [("entries", many, "Entry")],
+        "Example": [("features", one, "Features")],
+    }
+    for message_name, fields in messages.items():
+        declared = file.message_type.add(name=message_name)
+        for number, (name, label, kind) in enumerate(fields, 1):
+            typed = {"type": field.TYPE_MESSAGE, "type_name": kind} if isinstance(kind, str) else {"type": kind}
+            declared.field.add(name=name, number=number, label=label, **typed)
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
+
+
+_Example = _example_class()
+
+
+def encode_example(*, strings: Features, floats: Features, integers: Features) -> bytes:
+    example = _Example()
+    for kind, features in (("bytes", strings), ("floats", floats), ("integers", integers)):
+        for key, values in features.items():
+            typed_list = getattr(example.features.entries.add(key=key).feature, kind)
+            typed_list.SetInParent()
+            typed_list.value.extend(values)
+    return example.SerializeToString()
+
+
+def decode_example(record: bytes) -> dict[str, list[Any]]:
+    """Each feature's values, as a list of bytes, floats or integers."""
+    try:
+        entries = _Example.FromString(record).features.entries
+    except message.DecodeError as error:
+        raise DamagedRecord("the record is not a tf.train.Example") from error
+    return {entry.key: [value for _, typed in entry.feature.ListFields() for value in typed.value] for entry in entries}
