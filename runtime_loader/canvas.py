@@ -1,0 +1,33 @@
+"""The size and canvas of an image's plain view. The job and `preprocess` share this arithmetic."""
+
+from collections.abc import Sequence
+from typing import Any
+
+Size = tuple[int, int]  # height, width
+
+
+def plain_size(original: Size, image: Any) -> Size:
+    """The resized, unpadded size, by the `image` part of a recipe."""
+    if image.resize == "stretch":
+        return image.size[0] + image.margin, image.size[1] + image.margin
+    height, width = original
+    if image.resize == "fit":
+        ratios = [(image.size[0], height), (image.size[1], width)]
+    elif image.stretch_at_cap:
+        ratios = [(image.short_side, min(original))]
+    else:
+        ratios = [(image.short_side, min(original)), (image.max_side, max(original))]
+    wanted, present = min(ratios, key=lambda ratio: ratio[0] / ratio[1])
+
+    def scaled(side: int) -> int:
+        length = side * wanted // present if image.rounding == "floor" else round(side * wanted / present)
+        return max(1, min(length, image.max_side) if image.resize == "short_side" else length)
+
+    return scaled(height), scaled(width)
+
+
+def smallest_canvas(size: Size, canvases: Sequence[Sequence[int]]) -> int:
+    """The index of the first canvas that holds the size; canvases are listed from small to large."""
+    if len(canvases) == 1:
+        return 0
+    return next(index for index, (height, width) in enumerate(canvases) if size[0] <= height and size[1] <= width)

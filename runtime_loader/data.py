@@ -1,0 +1,255 @@
+"""An opened dataset: the reader's public face."""
+
+import json
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from runtime_loader import anchors, compact, order, pixels, summary
+from runtime_loader.canvas import plain_size, smallest_canvas
+from runtime_loader.capacity import capacities
+from runtime_loader.compact import Batch
+from runtime_loader.expand import Expander, layout_named
+from runtime_loader.format import Geometry
+from runtime_loader.manifest import MANIFEST_FILE, DatasetError, Manifest, Shard, Split, no_dataset
+
+BATCHES_AHEAD = 2
+
+
+class Data:
+    """A dataset. `runtime_loader.load` makes one.
+
+    Attributes:
+        classes: The class names, in label order.
+        labels: The label of each class.
+        class_count: How many outputs a head needs to index by label; for detection that includes background.
+        splits: Each split's number of images.
+        canvases: The (height, width) of each canvas; most recipes have one.
+        recipe: The full recipe, as attributes: `data.recipe.image.size`.
+        statistics: The figures from tensorflow-transform.
+        transform_path: The folder for `tensorflow_transform.TFTransformOutput`.
+    """
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder.rstrip("/")
+        if not tf.io.gfile.exists(f"{self._folder}/{MANIFEST_FILE}"):
+            raise no_dataset(folder)
+        self._manifest = manifest = Manifest.from_json(self._read(MANIFEST_FILE), f"{self._folder}/{MANIFEST_FILE}")
+        self.recipe = json.loads(json.dumps(manifest.recipe), object_hook=lambda keys: SimpleNamespace(**keys))
+        self.classes, self.labels, self.statistics = manifest.classes, manifest.labels, manifest.statistics
+        self.class_count = self.recipe.reader.class_count or max(self.labels, default=-1) + 1
+        self.splits = {name: split.images for name, split in manifest.splits.items()}
+        self.canvases = [(height, width) for height, width in manifest.canvases]
+        self.transform_path = f"{self._folder}/{manifest.transform}" if manifest.transform else None
+
+        by_canvas = anchors.from_bytes(self._read(manifest.anchors)) if manifest.anchors else []
+        self._anchors = dict(zip(self.canvases, by_canvas, strict=False))
+        reader = self.recipe.reader
+        mean, deviation = reader.mean, reader.deviation
+        if reader.normalise == "dataset":
+            mean, deviation = self.statistics["pixel_mean"], self.statistics["pixel_deviation"]
+        self._expander = Expander(self.recipe, self._anchors, self.class_count, mean, deviation)
+
+    @property
+    def anchors(self) -> np.ndarray:
+        """[N, 4] float32: x1, y1, x2, y2 in canvas pixels."""
+        if len(self._anchors) > 1:
+            raise ValueError(f"This dataset has the canvases {self.canvases}. Use anchors_for(canvas).")
+        return self.anchors_for(self.canvases[0])
+
+    def anchors_for(self, canvas: Sequence[int]) -> np.ndarray:
+        """The anchors of a canvas, given as (height, width). A batch's own is `image_info[0, 1]`."""
+        if not self._anchors:
+            raise ValueError("This dataset's recipe has no anchors.")
+        height, width = (int(side) for side in canvas)
+        if (height, width) not in self._anchors:
+            raise ValueError(f"{height}x{width} is not one of this dataset's canvases, {self.canvases}.")
+        return self._anchors[height, width].table
+
+    def batches(
+        self,
+        split: str | Sequence[str] = "train",
+        batch_size: int = 8,
+        *,
+        training: bool = False,
+        seed: int = 0,
+        epochs: int | None = 1,
+        step: int = 0,
+        drop_remainder: bool = False,
+        context: tf.distribute.InputContext | None = None,
+        names: bool = False,
+        device: str | None = "auto",
+    ) -> tf.data.Dataset:
+        """Compact batches, for `expand`. The last is padded, and its `valid` says where.
+
+        Args:
+            split: A split's name, or several.
+            batch_size: For one replica.
+            training: Shuffle and augment. Otherwise keep the order and take the plain view.
+            seed: The same seed gives the same batches.
+            epochs: None repeats without end, in full batches.
+            step: How many batches to leave out at the start, to resume a run.
+            drop_remainder: Leave out the last batch if it is not full.
+            context: From `strategy.distribute_datasets_from_function`; each worker gets its own share.
+            names: Add file names as `name`. Strings cannot go to a device, so the batches stay on the host.
+            device: Where to prefetch to, as the last step. "auto" is the first GPU, if there is one and
+                no strategy places the batches. None is the host.
+        """
+        splits = self._splits(split)
+        shards = [shard for split in splits for shard in split.shards]
+        self._check_present(shards)
+        worker, workers = (context.input_pipeline_id, context.num_input_pipelines) if context else (0, 1)
+        reading = order.Reading(batch_size, training, seed, epochs, step, drop_remainder, worker, workers)
+        slots = order.slots(self._folder, shards, len(self._canvases_of(splits)), reading)
+        batches = compact.Batcher(self.recipe, self.canvases, capacities(splits, batch_size), reading).batches(slots)
+        if not names:
+            batches = batches.map(lambda batch: {key: values for key, values in batch.items() if key != "name"})
+
+        options = tf.data.Options()
+        # Sharding by file, which tf.distribute would try first, loses examples when shards are few.
+        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
+        batches = batches.with_options(options).prefetch(BATCHES_AHEAD)
+        if device == "auto":
+            gpus = [] if names or context or tf.distribute.has_strategy() else tf.config.list_logical_devices("GPU")
+            device = gpus[0].name if gpus else None
+        elif device and names:
+            raise ValueError("File names cannot go to a device. Leave out names=True, or pass device=None.")
+        return batches.apply(tf.data.experimental.prefetch_to_device(device, BATCHES_AHEAD)) if device else batches
+
+    def expand(
+        self, batch: Batch, *, layout: str = "flat", dtype: Any = "float32", data_format: str | None = None
+    ) -> tuple[tf.Tensor, Any]:
+        """A compact batch as (images, targets). Pure, and meant to be called inside an XLA-compiled step.
+
+        Args:
+            batch: From `batches`.
+            layout: The form of the targets; docs/reader.md lists them.
+            dtype: Of the images: float32, bfloat16 or float16.
+            data_format: NHWC or NCHW; by default the recipe's.
+        """
+        return _with_names(partial(self._expander, layout=layout, dtype=dtype, data_format=data_format), batch)
+
+    def dataset(
+        self,
+        split: str | Sequence[str] = "train",
+        batch_size: int = 8,
+        *,
+        training: bool = False,
+        seed: int = 0,
+        epochs: int | None = 1,
+        step: int = 0,
+        drop_remainder: bool = False,
+        context: tf.distribute.InputContext | None = None,
+        names: bool | None = None,
+        layout: str = "flat",
+        dtype: Any = "float32",
+        data_format: str | None = None,
+    ) -> tf.data.Dataset:
+        """Model-ready (images, targets), expanded on the host. The last batch may be short.
+
+        The arguments are those of `batches` and `expand`. Recipes without labels give names unless told not to.
+        """
+        if names is None:
+            names = layout_named(layout).names or self.recipe.task == "unlabelled"
+        order_of_batches: dict[str, Any] = {"training": training, "seed": seed, "epochs": epochs, "step": step}
+        batches = self.batches(
+            split,
+            batch_size,
+            **order_of_batches,
+            drop_remainder=drop_remainder,
+            context=context,
+            names=names,
+            device=None,
+        )
+        compiled = tf.function(
+            partial(self._expander, layout=layout, dtype=dtype, data_format=data_format), jit_compile=True
+        )
+        canvases = self._canvases_of(self._splits(split))
+
+        def on_canvas(batch: Batch, canvas: tuple[int, int]) -> Any:
+            return _with_names(compiled, batch | {"image": tf.ensure_shape(batch["image"], [batch_size, *canvas, 3])})
+
+        def expand(batch: Batch) -> Any:
+            branches = [partial(on_canvas, batch, canvas) for canvas in canvases]
+            here = tf.reduce_all(tf.equal(canvases, tf.shape(batch["image"])[1:3]), axis=1)
+            expanded = (
+                tf.switch_case(tf.argmax(here, output_type=tf.int32), branches) if branches[1:] else branches[0]()
+            )
+            if epochs is None or drop_remainder:
+                return expanded
+            count = tf.math.count_nonzero(batch["valid"])
+            return tf.nest.map_structure(lambda values: values[:count], expanded)
+
+        return batches.map(expand, num_parallel_calls=BATCHES_AHEAD, deterministic=True)
+
+    def preprocess(
+        self, image: Any, *, dtype: Any = "float32", data_format: str | None = None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """A new photo, upright and [h, w, 3] uint8 RGB, as its plain view's (image, image_info), with no batch axis."""
+        image = tf.convert_to_tensor(image if tf.is_tensor(image) else np.asarray(image))
+        if image.dtype != tf.uint8 or image.shape.rank != 3 or image.shape[2] != 3 or None in image.shape:
+            raise ValueError(f"preprocess takes [h, w, 3] uint8 pixels, not {image.shape} {image.dtype.name}.")
+        original = (image.shape[0], image.shape[1])
+        size = plain_size(original, self.recipe.image)
+        canvas = self.canvases[smallest_canvas(size, self.canvases)]
+        resized = pixels.resize_as_built(image, size, self.recipe.image.resample)
+        if self.recipe.task == "detection":
+            rows, geometry = pixels.place(resized, 0, 0, canvas), Geometry(0, 0, *size, 0, 0, *size)
+        else:
+            inset = self.recipe.image.margin // 2
+            rows, geometry = pixels.crop(resized, self.recipe, None), Geometry(inset, inset, *canvas, 0, 0, *canvas)
+        batch = {"image": tf.reshape(rows, [1, *canvas, 3]), "place": tf.constant([geometry[4:8]], tf.float32)}
+        info = compact.image_info([original], [size], canvas, [geometry])
+        return self._expander.images(batch, dtype, data_format)[0], info[0]
+
+    def write_summary(
+        self, tag: str, images: tf.Tensor, targets: Any = None, *, step: int | None = None, max_images: int = 8
+    ) -> tf.Tensor:
+        """Writes a batch's images, with the boxes of flat targets, to the default `tf.summary` writer."""
+        return summary.write_images(tag, images, targets, step, max_images)
+
+    def _read(self, name: str) -> bytes:
+        try:
+            with tf.io.gfile.GFile(f"{self._folder}/{name}", "rb") as file:
+                return file.read()
+        except tf.errors.NotFoundError as error:
+            raise DatasetError(f"{self._folder}/{name} is missing. Build the dataset again.") from error
+
+    def _splits(self, names: str | Sequence[str]) -> list[Split]:
+        names = [names] if isinstance(names, str) else names
+        if not names or not set(names) <= set(self.splits):
+            raise ValueError(f"This dataset's splits are {', '.join(self.splits)}; {list(names)} was asked for.")
+        return [self._manifest.splits[name] for name in names]
+
+    def _canvases_of(self, splits: Sequence[Split]) -> list[tuple[int, int]]:
+        return [self.canvases[index] for index in sorted({index for split in splits for index in split.canvases})]
+
+    def _check_present(self, shards: Sequence[Shard]) -> None:
+        """Finds a lost or cut shard now, not hours into an epoch."""
+
+        def check(shard: Shard) -> None:
+            path = f"{self._folder}/{shard.file}"
+            try:
+                size = tf.io.gfile.stat(path).length
+            except tf.errors.NotFoundError as error:
+                raise DatasetError(f"The shard {path} is missing. Building again restores it.") from error
+            if size != shard.bytes:
+                raise DatasetError(f"The shard {path} has {size} bytes, not {shard.bytes}. Building again restores it.")
+
+        with ThreadPoolExecutor(32) as pool:
+            list(pool.map(check, shards))
+
+
+def _with_names(expand: Callable[[Batch], tuple[Any, Any]], batch: Batch) -> tuple[Any, Any]:
+    """XLA takes no strings, so names go around it."""
+    images, targets = expand({key: values for key, values in batch.items() if key != "name"})
+    if "name" not in batch:
+        return images, targets
+    if not isinstance(targets, dict):
+        raise ValueError("This layout has no room for names. Use layout='flat'.")
+    return images, targets | {"name": batch["name"]}

@@ -1,0 +1,55 @@
+"""The keys and packed rows of a record. docs/format.md describes them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+ENCODED = "image/encoded"
+CODEC = "image/format"
+HEIGHT = "image/height"
+WIDTH = "image/width"
+FILENAME = "image/filename"
+SOURCE_ID = "image/source_id"
+CLASS_LABEL = "image/class/label"
+CLASS_TEXT = "image/class/text"
+BOX_EDGES = tuple(f"image/object/bbox/{edge}" for edge in ("xmin", "ymin", "xmax", "ymax"))
+BOX_LABEL = "image/object/class/label"
+BOX_TEXT = "image/object/class/text"
+BOX_CROWD = "image/object/is_crowd"
+BOX_DIFFICULT = "image/object/difficult"
+BOX_AREA = "image/object/area"
+
+ORIGINAL_SIZE = "anchorbeam/original_size"
+CANVAS = "anchorbeam/canvas"
+VIEW_GEOMETRY = "anchorbeam/view/geometry"
+VIEW_BOXES = "anchorbeam/view/boxes"
+VIEW_POSITIVES = "anchorbeam/view/positives"
+VIEW_IGNORED = "anchorbeam/view/ignored"
+
+NO_LABEL = -1
+
+
+class Geometry(NamedTuple):
+    """How a view is made: cut a window from the stored image, flip it, and resize it into a place on the canvas."""
+
+    window_y: int
+    window_x: int
+    window_height: int
+    window_width: int
+    place_y: int
+    place_x: int
+    place_height: int
+    place_width: int
+    flip_y: int = 0
+    flip_x: int = 0
+
+
+# Every field is a little-endian 32-bit word, so that the reader unpacks a batch with one decode_raw.
+BOX_ROW = np.dtype([("corners", "<f4", 4), ("area", "<f4"), ("label", "<i4"), ("crowd", "<i4")])
+IGNORED_ROW = np.dtype([("start", "<i4"), ("stop", "<i4")])
+
+
+def positive_row(with_quality: bool) -> np.dtype:
+    """`box` counts from 1, so that a row of zeros, which pads a batch, matches nothing."""
+    quality = [("quality", "<f4")] if with_quality else []
+    return np.dtype([("anchor", "<i4"), ("box", "<i4"), ("deltas", "<f4", 4), *quality])

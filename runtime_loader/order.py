@@ -1,0 +1,152 @@
+"""Which record goes into which batch. Everything here works on serialised records, so skipping them is cheap."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from runtime_loader import format
+from runtime_loader.manifest import Shard
+
+# The job has already shuffled the split as a whole, so the reader has only to make the epochs differ.
+SHARDS_OPEN = 16
+SHUFFLE_BYTES = 96 << 20
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The options of one pass over the data."""
+
+    batch_size: int
+    training: bool
+    seed: int
+    epochs: int | None
+    step: int
+    drop_remainder: bool
+    worker: int
+    workers: int
+
+    def __post_init__(self) -> None:
+        for name, least in (("batch_size", 1), ("step", 0), ("epochs", 1)):
+            value = getattr(self, name)
+            if value is not None and value < least:
+                raise ValueError(f"{name} must be at least {least}, not {value}.")
+
+    @property
+    def always_full(self) -> bool:
+        return self.epochs is None or self.drop_remainder
+
+
+class Slot(NamedTuple):
+    """One row of a batch."""
+
+    record: tf.Tensor
+    epoch: tf.Tensor
+    valid: tf.Tensor  # false where the row only fills the batch
+    number: tf.Tensor  # unique among all workers' slots; it seeds what is random at each read
+
+
+def slots(folder: str, shards: Sequence[Shard], canvases: int, reading: Reading) -> tf.data.Dataset:
+    """This worker's Slots. Each run of `batch_size` of them is a batch, on one canvas."""
+    size = reading.batch_size
+    total = sum(shard.records for shard in shards)
+    start, stop = (total * worker // reading.workers for worker in (reading.worker, reading.worker + 1))
+    if total < reading.workers and reading.epochs is None:
+        raise ValueError(f"{total} images cannot be shared among {reading.workers} workers. Use fewer workers.")
+
+    if canvases == 1:
+        first_epoch, skipped = divmod(reading.step * size, max(stop - start, 1))
+        batches = _records(folder, shards, start, stop, first_epoch, reading).skip(skipped)
+        batches = batches.batch(size, reading.drop_remainder)
+    else:
+        batches = _records(folder, shards, start, stop, 0, reading).group_by_window(
+            lambda record, _: _canvas_of(record), lambda _, window: window.batch(size, reading.drop_remainder), size
+        )
+        batches = batches.skip(reading.step)
+
+    batches = batches.map(lambda records, epochs: (records, epochs, tf.shape(records)[0]))
+    if reading.workers > 1 and reading.epochs is not None:
+        nothing = _shard_records(f"{folder}/{shards[0].file}", 0, 1).batch(1)
+        nothing = nothing.map(lambda records: (records, tf.zeros([1], tf.int64), 0)).cache().repeat()
+        batches = batches.concatenate(nothing).take(max(0, _common_steps(total, canvases, reading) - reading.step))
+
+    def fill(step: tf.Tensor, batch: tuple[tf.Tensor, tf.Tensor, tf.Tensor]) -> Slot:
+        records, epochs, count = batch
+        rows = tf.range(size)
+        valid = rows < count
+        source = tf.where(valid, rows, 0)
+        numbers = (step * reading.workers + reading.worker) * size + tf.cast(rows, tf.int64)
+        return Slot(tf.gather(records, source), tf.gather(epochs, source), valid, numbers)
+
+    return batches.enumerate(reading.step).map(fill).unbatch()
+
+
+def _common_steps(total: int, canvases: int, reading: Reading) -> int:
+    """A number of steps that every worker can take. Each further canvas may end in one more short batch."""
+    assert reading.epochs is not None
+    if reading.drop_remainder:
+        return total // reading.workers * reading.epochs // reading.batch_size - (canvases - 1)
+    return math.ceil(math.ceil(total / reading.workers) * reading.epochs / reading.batch_size) + canvases - 1
+
+
+def _canvas_of(record: tf.Tensor) -> tf.Tensor:
+    return tf.io.parse_single_example(record, {format.CANVAS: tf.io.FixedLenFeature([], tf.int64)})[format.CANVAS]
+
+
+def _records(
+    folder: str, shards: Sequence[Shard], start: int, stop: int, first_epoch: int, reading: Reading
+) -> tf.data.Dataset:
+    """(record, epoch) pairs. An epoch lays the shards end to end, and a worker takes from `start` to `stop` of that."""
+    all_paths = tf.constant([f"{folder}/{shard.file}" for shard in shards])
+    all_counts = tf.constant([shard.records for shard in shards], tf.int64)
+    record_bytes = sum(shard.bytes for shard in shards) / sum(shard.records for shard in shards)
+    reader_threads = tf.data.AUTOTUNE if "://" in folder else None
+
+    def one_epoch(epoch: tf.Tensor) -> tf.data.Dataset:
+        paths, counts = all_paths, all_counts
+        seed = tf.stack([tf.constant(reading.seed, tf.int64), epoch + 1])
+        if reading.training:
+            order = tf.argsort(tf.random.stateless_uniform([len(shards)], seed), stable=True)
+            paths, counts = tf.gather(paths, order), tf.gather(counts, order)
+        before = tf.cumsum(counts, exclusive=True)
+        first, last = tf.maximum(start - before, 0), tf.minimum(stop - before, counts)
+        pieces = tf.data.Dataset.from_tensor_slices(tuple(part[first < last] for part in (paths, first, last)))
+        records = pieces.interleave(
+            _shard_records,
+            cycle_length=SHARDS_OPEN if reading.training else 1,
+            num_parallel_calls=reader_threads,
+            deterministic=True,
+        )
+        if reading.training:
+            records = _shuffled(records, max(1, min(stop - start, int(SHUFFLE_BYTES / record_bytes))), seed)
+        return tf.data.Dataset.zip(records, tf.data.Dataset.from_tensors(epoch).repeat())
+
+    return tf.data.Dataset.range(first_epoch, reading.epochs or tf.int64.max).flat_map(one_epoch)
+
+
+def _shuffled(records: tf.data.Dataset, buffer_size: int, seed: tf.Tensor) -> tf.data.Dataset:
+    # Dataset.shuffle mixes in the global seed, and a resumed run must not depend on that.
+    shuffled = tf.raw_ops.ShuffleDataset(
+        input_dataset=tf.data.experimental.to_variant(records),
+        buffer_size=buffer_size,
+        seed=seed[0],
+        seed2=seed[1],
+        reshuffle_each_iteration=False,
+        output_types=[tf.string],
+        output_shapes=[[]],
+    )
+    return tf.data.experimental.from_variant(shuffled, records.element_spec)
+
+
+def _shard_records(path: tf.Tensor, first: tf.Tensor, last: tf.Tensor) -> tf.data.Dataset:
+    """TensorFlow's read errors do not name the file. So an error ends the shard, and running short names it."""
+
+    def fail(path: tf.Tensor) -> tf.Tensor:
+        message = ["The shard", path, "is missing, damaged or unreadable. Run `anchorbeam verify` on its folder."]
+        with tf.control_dependencies([tf.debugging.Assert(tf.strings.length(path) < 0, message)]):
+            return tf.identity(path)
+
+    records = tf.data.TFRecordDataset(path).ignore_errors(log_warning=True)
+    return records.concatenate(tf.data.Dataset.from_tensors(path).map(fail)).take(last).skip(first)
