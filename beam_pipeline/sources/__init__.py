@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from beam_pipeline.annotations import SourceItem
 
+FORMAT_NAMES = ("coco", "voc", "list", "folders", "images")
+
 # A picklable piece of the reading, which a worker calls. Parts, and their items, come in the source's own order.
 Part = Callable[[], Iterable[SourceItem]]
 

@@ -1,0 +1,161 @@
+"""Finds the listed image that a label means. Only listed images are ever found, so no name can lead elsewhere."""
+
+import functools
+import posixpath
+import re
+from collections.abc import Callable, Sequence
+
+from beam_pipeline.sources import names, splits, text
+from beam_pipeline.storage import File
+
+MISSING = "missing image"
+AMBIGUOUS = "ambiguous image name"
+OUTSIDE = "name that leads out of the source"
+
+_ABSOLUTE = re.compile(r"/|[A-Za-z]:/|\w+://")
+_OTHER_SUFFIX = re.compile(r"\.(?:xml|json|txt|dcm|raw|dng|pdf)$", re.IGNORECASE)  # of the file it was made from
+_PLAIN_FOLDERS = names.IMAGE_FOLDERS | names.LABEL_FOLDERS | {"", ".", ".."}
+
+
+class NotFound(Exception):
+    """A name stands for no one image."""
+
+    def __init__(self, kind: str, cause: str, candidates: Sequence[File] = ()) -> None:
+        super().__init__(kind, cause)
+        self.kind = kind
+        self.cause = cause
+        self.candidates = candidates
+
+
+@functools.lru_cache(maxsize=4096)
+def _landmarks(folder: str) -> tuple[str, ...]:
+    """What places a folder in the dataset, deepest first: "seq1/labels" and "images/seq1" both give ("seq1",)."""
+    return tuple(part for part in reversed(names.fold(folder).split("/")) if part not in _PLAIN_FOLDERS)
+
+
+def _split_mark(split: str | None) -> tuple[str, ...]:
+    return (f"/{split}",) if split else ()  # no folder's name has a slash
+
+
+def _marks(folder: str) -> tuple[str, ...]:
+    return _landmarks(folder) + _split_mark(splits.named_in(folder))
+
+
+class ImageIndex:
+    """The images of a source, by name.
+
+    Attributes:
+        whole: The user pointed at the whole dataset, so every image is expected to have labels.
+    """
+
+    def __init__(self, files: Sequence[File], roots: tuple[str, ...], whole: bool) -> None:
+        self.files = files
+        self.whole = whole
+        self._roots = roots
+        self._by_mark: dict[str, dict[str, set[File]]] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return ImageIndex, (self.files, self._roots, self.whole)  # a worker makes the tables again
+
+    @functools.cached_property
+    def _by_path(self) -> dict[str, File]:
+        return {posixpath.normpath(file.path): file for file in self.files}
+
+    @functools.cached_property
+    def _by_stem(self) -> dict[str, list[File]]:
+        groups: dict[str, list[File]] = {}
+        for file in self.files:
+            groups.setdefault(names.image_stem(file.name), []).append(file)
+        return groups
+
+    @functools.cached_property
+    def _known_marks(self) -> set[str]:
+        return {mark for folder in {names.folder(file.name) for file in self.files} for mark in _marks(folder)}
+
+    def has_stem(self, name: str) -> bool:
+        return names.image_stem(name) in self._by_stem
+
+    def find(self, written: str, label_file: File, split: str | None = None) -> File:
+        """The image that `label_file` calls `written`, for `split` if the label file says which.
+
+        Raises:
+            NotFound: No image fits, or several do, or the name leads out of the source.
+        """
+        name = written.strip().replace("\\", "/")
+        absolute = bool(_ABSOLUTE.match(name))
+        beside = posixpath.normpath(name if absolute else f"{names.folder(label_file.path)}/{name}")
+        if found := self._by_path.get(beside):
+            return found
+        inside = beside.startswith(tuple(posixpath.normpath(root).rstrip("/") + "/" for root in self._roots))
+        if not absolute and not inside:
+            raise NotFound(OUTSIDE, f"{text.quoted(written)} lies outside the source and the --images folder")
+        if "/" in name and not absolute and (found := self._below_an_ancestor(name, label_file)):
+            return found
+
+        # A folder that the labels name, and that holds images, binds: train/1.txt never takes val/1.jpg.
+        label_folder = names.folder(label_file.name)
+        binding = () if absolute else _landmarks(names.folder(name))[:1]
+        binding += _landmarks(label_folder) + _split_mark(split or splits.named_in(label_folder))
+        stem = names.image_stem(name)
+        if stem not in self._by_stem and _OTHER_SUFFIX.search(name):
+            stem = names.fold(names.stem(name))
+        fitting = self._marked(stem, [mark for mark in binding if mark in self._known_marks])
+        if len(fitting) > 1:
+            fitting = _nearest(fitting, name, label_file)
+        if len(fitting) == 1:
+            return fitting[0]
+        if fitting:
+            cause = f"{text.quoted(written)} fits both {fitting[0].name} and {fitting[1].name}"
+            raise NotFound(AMBIGUOUS, cause, fitting)
+        if absolute and not inside:
+            cause = f"{text.quoted(written)} lies outside the source, which has no image of that name"
+            raise NotFound(OUTSIDE, cause)
+        other = f"; {self._by_stem[stem][0].name} is in another split or folder" if stem in self._by_stem else ""
+        raise NotFound(MISSING, f"no image is named {text.quoted(written)}{other}")
+
+    def _below_an_ancestor(self, name: str, label_file: File) -> File | None:
+        folders = [names.folder(label_file.name)]
+        while folders[-1]:
+            folders.append(names.folder(folders[-1]))
+        paths = (f"{root}/{folder}/{name}" for folder in folders for root in self._roots)
+        return next(filter(None, (self._by_path.get(posixpath.normpath(path)) for path in paths)), None)
+
+    def _marked(self, stem: str, marks: Sequence[str]) -> list[File]:
+        """The images with this stem whose folders bear all these marks."""
+        files = self._by_stem.get(stem, [])
+        if not marks:
+            return files
+        if len(files) < 8:
+            return [file for file in files if set(marks) <= set(_marks(names.folder(file.name)))]
+        # Video frames repeat one stem in thousands of folders, which a scan would make quadratic.
+        if stem not in self._by_mark:
+            self._by_mark[stem] = {}
+            for file in files:
+                for mark in _marks(names.folder(file.name)):
+                    self._by_mark[stem].setdefault(mark, set()).add(file)
+        return sorted(set.intersection(*sorted((self._by_mark[stem].get(mark, set()) for mark in marks), key=len)))
+
+
+def _nearest(files: list[File], name: str, label_file: File) -> list[File]:
+    """Those that fit best: by the exact name, then by the folders of the name, then by those of the label file."""
+    label_folder = names.folder(label_file.name)
+    written_folders = names.fold(name).split("/")[-2::-1]
+
+    def trailing_folders(file: File) -> int:
+        return len(posixpath.commonprefix([names.fold(file.name).split("/")[-2::-1], written_folders]))  # type: ignore[type-var]
+
+    scores: tuple[Callable[[File], int], ...] = (
+        lambda file: names.base(file.name) == names.base(name),
+        lambda file: names.fold(names.base(file.name)) == names.fold(names.base(name)),
+        trailing_folders,
+        lambda file: names.folder(file.path) == names.folder(label_file.path),
+        lambda file: _landmarks(names.folder(file.name)) == _landmarks(label_folder),
+        lambda file: any(
+            mark in names.fold(names.stem(label_file.name)) for mark in _landmarks(names.folder(file.name))
+        ),
+        lambda file: names.fold(names.base(names.folder(file.name))) in names.IMAGE_FOLDERS,
+    )
+    for score in scores:
+        best = max(map(score, files))
+        files = [file for file in files if score(file) == best]
+    return files

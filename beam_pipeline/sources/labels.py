@@ -1,0 +1,104 @@
+"""One image's labels while they are read, and the record of which images have been given theirs."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from beam_pipeline.annotations import AnnotatedImage, Box, StoredImage
+from beam_pipeline.problems import NO_LABEL_FILE, Action, Problem
+from beam_pipeline.sources import names, splits
+from beam_pipeline.sources.image_index import ImageIndex, NotFound
+from beam_pipeline.sources.limits import Unreadable
+from beam_pipeline.storage import File
+
+UNREADABLE_BOX = "unreadable box"
+UNREADABLE_FILE = "unreadable label file"
+NO_BOX = "shape that gives no box"
+NO_IMAGE = "label with no image"
+LABELLED_TWICE = "image labelled twice"
+
+
+@dataclass(slots=True)
+class Labels:
+    """What a label file says of one image."""
+
+    file: File
+    image_names: Sequence[str] = ()  # what it calls the image, best first
+    size: tuple[int, int] | None = None
+    normalised: bool = False
+    source_id: int | None = None
+    embedded: bytes | None = None
+    boxes: list[Box] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+    def drop(self, place: str, cause: object, kind: str = UNREADABLE_BOX) -> None:
+        self.problems.append(Problem(self.file.name, place, kind, str(cause), Action.DROPPED))
+
+    def annotate(self, image: File, split: str) -> AnnotatedImage:
+        return self.attach(image.name, StoredImage(image.path, image.version), split)
+
+    def attach(self, key: str, image: StoredImage | bytes, split: str, label: str | None = None) -> AnnotatedImage:
+        return AnnotatedImage(
+            key,
+            image,
+            tuple(self.boxes),
+            split,
+            label,
+            normalised=self.normalised,
+            declared_size=self.size,
+            source_id=self.source_id,
+            label_file=self.file.name,
+            problems=tuple(self.problems),
+        )
+
+
+def enclose(xs: Sequence[float], ys: Sequence[float]) -> tuple[float, float, float, float]:
+    """The box round some points."""
+    if not xs or len(xs) != len(ys):
+        raise Unreadable("its points are not pairs of x and y")
+    if any(map(math.isnan, (*xs, *ys))):  # min and max would hide it
+        return math.nan, math.nan, math.nan, math.nan
+    return min(xs), min(ys), max(xs), max(ys)
+
+
+class Ledger:
+    """Gives each image its labels once, and accounts for the images that get none."""
+
+    def __init__(self, index: ImageIndex) -> None:
+        self.index = index
+        self.labelled_by: dict[str, str] = {}
+
+    def enter(self, labels: Labels, image: File, split: str, place: str = "") -> AnnotatedImage | Problem:
+        if earlier := self.labelled_by.get(image.name):
+            cause = f"{image.name} already has its labels from {earlier}"
+            return Problem(labels.file.name, place, LABELLED_TWICE, cause, Action.SKIPPED)
+        self.labelled_by[image.name] = labels.file.name
+        return labels.annotate(image, split)
+
+    def enter_named(self, labels: Labels, place: str, split: str | None = None) -> AnnotatedImage | Problem:
+        """Enters labels from a file of many images. Unless a split is given, that file's name or the image's tells."""
+        split = split or splits.named_in(labels.file.name)
+        try:
+            image = self.index.find(labels.image_names[0], labels.file, split)
+        except NotFound as error:
+            return self.reject(labels.file, place, error)
+        return self.enter(labels, image, split or splits.named_in(names.folder(image.name)) or splits.DEFAULT, place)
+
+    def reject(self, label_file: File, place: str, error: NotFound) -> Problem:
+        for image in error.candidates:  # they have a label, so they are not listed again as having none
+            self.labelled_by.setdefault(image.name, "")
+        return Problem(label_file.name, place, error.kind, error.cause, Action.REJECTED)
+
+    def unlabelled(self) -> list[File]:
+        left = [image for image in self.index.files if image.name not in self.labelled_by]
+        if self.index.whole:
+            return left
+        used = set(map(names.folder, self.labelled_by))  # the other folders belong to label files that were not chosen
+        return [image for image in left if names.folder(image.name) in used]
+
+    def leftovers(self) -> Iterator[Problem]:
+        return map(no_label_file, self.unlabelled())
+
+
+def no_label_file(image: File) -> Problem:
+    return Problem(image.name, "", NO_LABEL_FILE, "no label file names this image", Action.SKIPPED)

@@ -1,0 +1,154 @@
+"""The files of a source, listed once, and cheap looks inside them for detection."""
+
+import fnmatch
+import functools
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from beam_pipeline import storage
+from beam_pipeline.problems import BuildError
+from beam_pipeline.sources import Part, Source, names, text
+from beam_pipeline.sources.image_index import ImageIndex
+from beam_pipeline.sources.limits import Unreadable
+from beam_pipeline.storage import File
+
+_JUNK = re.compile(r"(?:^|/)(?:\.|~\$|__MACOSX/|@eaDir/|thumbs\.db$|desktop\.ini$)", re.IGNORECASE)
+# Pictures of the labels, which share their stems with the photos.
+_MASKS = re.compile(r"(?:^|/)(?:SegmentationClass\w*|SegmentationObject|Scribbles|panoptic_\w+|image_3)/", re.I)
+_GLOB = re.compile(r"[*?\[]")
+_HEAD_BYTES = 1 << 16
+_SAMPLE = 24
+_FEW = 100
+
+
+class Match(NamedTuple):
+    """A format's claim on a source."""
+
+    summary: str  # "364 Pascal VOC XML files"
+    parts: list[Part]
+    label_files: int | None = None  # for formats with one an image: it tells a dataset from a few stray files
+    has_image_files: bool = True  # false where the label files may hold the images
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some(files: Sequence[File]) -> str:
+    shown = ", ".join(file.name for file in files[:4])
+    return shown if len(files) <= 4 else f"{shown} and {len(files) - 4:,} more"
+
+
+class Listing:
+    """A source's files, without junk.
+
+    Attributes:
+        root: The folder that names are relative to.
+        files: What the user pointed at: all that the folder holds, or one file, or a glob's matches.
+        whole: Whether that is a whole folder.
+    """
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.root = source.path
+        self._heads: dict[str, str] = {}
+        listed = storage.list_files(source.path)
+        self.whole = bool(listed) or storage.exists(source.path + "/")
+        if self.whole:
+            self.files = self.neighbours = self._wanted(listed, self.root)
+        elif storage.exists(source.path):
+            self.root = names.folder(source.path)
+            if names.fold(names.base(self.root)) in names.LABEL_FOLDERS:
+                self.root = names.folder(self.root)
+            self.files = [storage.stat(source.path)._replace(name=source.path[len(self.root) + 1 :])]
+        elif wildcard := _GLOB.search(source.path):
+            self.root = self._glob_root(wildcard.start())
+            pattern = source.path[len(self.root) + 1 :].split("/")
+            self.files = [file for file in self.neighbours if _matches(file.name.split("/"), pattern)]
+            if not self.files:
+                raise BuildError(f"No file matches {source.path}. Check the pattern.")
+        else:
+            raise BuildError(f"There is no folder or file {source.path}. Check the path.")
+
+    def _glob_root(self, wildcard: int) -> str:
+        """The folder before the first wildcard. A folder that exists is a name, even with a bracket in it."""
+        path = self.source.path
+        root = names.folder(path[:wildcard])
+        while (end := path.find("/", len(root) + 1)) > 0 and storage.exists(path[:end]):
+            root = path[:end]
+        return root
+
+    def _wanted(self, files: Iterable[File], root: str) -> list[File]:
+        out = self.source.exclude or ""
+        excluded = (out + "/",) if out.startswith(root + "/") else ()
+        return [file for file in files if not _JUNK.search(file.name) and not file.path.startswith(excluded)]
+
+    @functools.cached_property
+    def neighbours(self) -> list[File]:
+        """All files under the root. Where the user named one file, they are listed only if its format needs them."""
+        return self._wanted(storage.list_files(self.root), self.root)
+
+    @functools.cached_property
+    def images(self) -> list[File]:
+        chosen = [file for file in self.files if names.is_image(file.name)]
+        if folder := self.source.images:
+            listed = self._wanted(storage.list_files(folder), folder)
+            chosen = [file for file in listed if names.is_image(file.name)]
+            if not chosen:
+                raise BuildError(f"There are no images in {folder}. Check the path given to --images.")
+        elif not chosen and not self.whole:
+            chosen = [file for file in self.neighbours if names.is_image(file.name)]
+        if self.source.task == "detection":
+            return [file for file in chosen if not _MASKS.search(file.name)]
+        return chosen
+
+    @functools.cached_property
+    def index(self) -> ImageIndex:
+        return ImageIndex(self.images, (self.root, self.source.images or self.root), whole=self.whole)
+
+    @functools.cached_property
+    def _by_suffix(self) -> dict[str, list[File]]:
+        groups: dict[str, list[File]] = {}
+        for file in self.files:
+            if not names.is_image(file.name):
+                groups.setdefault(names.suffix(file.name), []).append(file)
+        return groups
+
+    def with_suffix(self, *suffixes: str) -> list[File]:
+        return sorted(file for suffix in suffixes for file in self._by_suffix.get(suffix, ()))
+
+    def dataset_files(self, *suffixes: str) -> list[File]:
+        """The files that may each label many images, found without opening thousands that label one."""
+        files = self.with_suffix(*suffixes)
+        if len(files) > _FEW:
+            files = [file for file in files if not self.index.has_stem(names.stem(file.name))]
+        if len(files) > _FEW and not self.source.format:
+            crowds = Counter(names.folder(file.name) for file in files)
+            files = [file for file in files if crowds[names.folder(file.name)] <= 10 * _FEW]
+        return files
+
+    def head(self, file: File) -> str:
+        """The start of a file as text; empty if it is none."""
+        if file.path not in self._heads:
+            try:
+                self._heads[file.path] = text.decode(storage.read(file.path, 0, _HEAD_BYTES))
+            except Unreadable:
+                self._heads[file.path] = ""
+        return self._heads[file.path]
+
+    def recognises(self, files: Sequence[File], test: Callable[[str], bool]) -> bool:
+        """Whether any of an even sample of these files starts as `test` expects. The user's --format needs no proof."""
+        if self.source.format:
+            return bool(files)
+        filled = [file for file in files if file.size]
+        return any(test(self.head(file)) for file in filled[:: len(filled) // _SAMPLE + 1])
+
+
+def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
+    if not pattern or not parts:
+        return not pattern and not parts
+    if pattern[0] == "**":
+        return len(pattern) == 1 or any(_matches(parts[skip:], pattern[1:]) for skip in range(len(parts)))
+    return fnmatch.fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])

@@ -1,0 +1,50 @@
+"""The parts of a file's name, and what they usually mean."""
+
+import posixpath
+import unicodedata
+
+IMAGE_SUFFIXES = frozenset(
+    f".{suffix}"
+    for suffix in "avif bmp gif heic jfif jp2 jpe jpeg jpg mpo pbm pgm png pnm ppm tif tiff webp".split()  # noqa: SIM905
+)
+# These folders say what kind of file they hold, not which part of the dataset.
+IMAGE_FOLDERS = frozenset({"image", "images", "img", "imgs", "jpegimages", "pngimages", "image_2", "data"})
+LABEL_FOLDERS = frozenset(
+    {"ann", "annotation", "annotations", "anns", "gt", "label", "labels", "label_2", "wider_face_split", "xml", "xmls"}
+)
+
+
+def folder(name: str) -> str:
+    return name.rpartition("/")[0]
+
+
+def base(name: str) -> str:
+    return name.rpartition("/")[2]
+
+
+def suffix(name: str) -> str:
+    return posixpath.splitext(name)[1].lower()
+
+
+def stem(name: str) -> str:
+    return posixpath.splitext(base(name))[0]
+
+
+def is_image(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
+
+
+def fold(name: str) -> str:
+    """The name without letter case, and with accents spelt one way: macOS stores them apart from their letters."""
+    return name.lower() if name.isascii() else unicodedata.normalize("NFC", name).casefold()
+
+
+def image_stem(name: str) -> str:
+    """The folded base name without an image suffix. Any other dot belongs to the stem."""
+    last = fold(base(name))
+    return last.rpartition(".")[0] if is_image(last) else last
+
+
+def shared_depth(first: str, second: str) -> int:
+    """How many leading folders two files have in common."""
+    return len(posixpath.commonprefix([first.split("/")[:-1], second.split("/")[:-1]]))  # type: ignore[type-var]

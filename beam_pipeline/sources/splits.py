@@ -1,0 +1,34 @@
+"""Which split a file or folder name stands for."""
+
+import functools
+import re
+
+DEFAULT = "train"
+_ORDER = ("train", "val", "test")
+_WORDS = {
+    **dict.fromkeys(("train", "training", "trainset", "trainval"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "valset", "eval", "minival"), "val"),
+    **dict.fromkeys(("test", "testing", "testset"), "test"),
+}
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+
+
+@functools.lru_cache(maxsize=4096)
+def named_in(path: str) -> str | None:
+    """The split that a word of the path names; the last such word decides. "WIDER_val/images" gives "val"."""
+    words = _WORD.findall(re.sub("(?i)train[-_]?val(?![a-z])", "trainval", path))
+    return next((_WORDS[word.lower()] for word in reversed(words) if word.lower() in _WORDS), None)
+
+
+def normalise(name: str) -> str:
+    """The split for a name that is known to be a split's."""
+    usual = _WORDS.get(re.sub(r"[-_ ]?\d*$", "", name.strip().lower()))
+    own = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")
+    return usual or (DEFAULT if own in ("", "default") else own)
+
+
+def rank(path: str) -> tuple[bool, int, str]:
+    """Sorts train, val and test before the files that may repeat their images, such as trainval or a whole export."""
+    split = named_in(path)
+    repeats = split is None or "trainval" in re.sub("[-_]", "", path.lower())
+    return repeats, _ORDER.index(split) if split else len(_ORDER), path

@@ -1,0 +1,97 @@
+"""XML, within the limits on entities and nesting."""
+
+import io
+import re
+from collections.abc import Iterator
+from typing import BinaryIO
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+import defusedxml
+import defusedxml.ElementTree
+
+from beam_pipeline.sources import limits
+from beam_pipeline.sources.limits import Unreadable
+
+_SMALL_BYTES = 1 << 18
+_CHUNK_BYTES = 1 << 20
+_FIRST_TAG = re.compile(r"<!--.*?(?:-->|\Z)|<(?:\w+:)?(\w+)", re.DOTALL)
+# An unknown or multi-byte encoding in the declaration gives the last two.
+_PARSE_ERRORS = (ElementTree.ParseError, LookupError, ValueError)
+
+
+def root_tag(head: str) -> str:
+    return next((found[1].lower() for found in _FIRST_TAG.finditer(head) if found[1]), "")
+
+
+def tag(element: Element) -> str:
+    return element.tag.rpartition("}")[2].lower()
+
+
+def children(element: Element | None, name: str) -> list[Element]:
+    return [] if element is None else [child for child in element if tag(child) == name]
+
+
+def child(element: Element | None, name: str) -> Element | None:
+    return next(iter(children(element, name)), None)
+
+
+def fields(element: Element | None) -> dict[str, str | None]:
+    """The text of each direct child, by its tag in lower case."""
+    return {} if element is None else {tag(child): child.text for child in element}
+
+
+def parse(content: bytes) -> Element:
+    content = content.lstrip()
+    # The guarded parser is several times slower, and a small 8-bit file with no DOCTYPE has nothing to guard against.
+    if len(content) > _SMALL_BYTES or b"<!DOCTYPE" in content or b"\0" in content:
+        *_, (_, root) = stream(io.BytesIO(content))
+        return root
+    try:
+        root = ElementTree.fromstring(content)
+    except _PARSE_ERRORS as error:
+        raise Unreadable(f"it is not well-formed XML ({error})") from error
+    level = [root]
+    for _ in range(limits.NESTING):
+        if not (level := [child for element in level for child in element]):
+            return root
+    raise limits.too_deep()
+
+
+class _Builder(ElementTree.TreeBuilder):
+    def __init__(self) -> None:
+        super().__init__()
+        self.depth = 0
+        self.finished: list[tuple[int, Element]] = []
+
+    def start(self, tag: str, attrs: dict[str, str], /) -> Element:  # type: ignore[override]
+        self.depth += 1
+        if self.depth > limits.NESTING:
+            raise limits.too_deep()
+        return super().start(tag, attrs)
+
+    def end(self, tag: str, /) -> Element:
+        self.depth -= 1
+        element = super().end(tag)
+        if self.depth <= 1:
+            self.finished.append((self.depth, element))
+        return element
+
+
+def stream(file: BinaryIO) -> Iterator[tuple[int, Element]]:
+    """Each child of the root as it ends, with depth 1, and then the root, with depth 0."""
+    builder = _Builder()
+    parser = defusedxml.ElementTree.XMLParser(target=builder)
+    chunk = file.read(_CHUNK_BYTES).lstrip()
+    while True:
+        try:
+            parser.feed(chunk) if chunk else parser.close()
+        except defusedxml.DefusedXmlException as error:
+            raise Unreadable("it declares an XML entity, and the limit on those is 0") from error
+        except _PARSE_ERRORS as error:
+            raise Unreadable(f"it is not well-formed XML ({error})") from error
+        yield from builder.finished
+        builder.finished.clear()
+        if not chunk:
+            return
+        chunk = file.read(_CHUNK_BYTES)
