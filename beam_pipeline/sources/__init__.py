@@ -5,7 +5,25 @@ from dataclasses import dataclass
 
 from beam_pipeline.annotations import SourceItem
 
-FORMAT_NAMES = ("coco", "voc", "list", "folders", "images")
+FORMAT_NAMES = (
+    "anchorbeam",
+    "coco",
+    "voc",
+    "cvat",
+    "labelme",
+    "labelme_xml",
+    "open_images",
+    "kitti",
+    "wider",
+    "icdar",
+    "synthtext",
+    "yolo",
+    "csv",
+    "tfrecord",
+    "list",
+    "folders",
+    "images",
+)
 
 # A picklable piece of the reading, which a worker calls. Parts, and their items, come in the source's own order.
 Part = Callable[[], Iterable[SourceItem]]

@@ -13,7 +13,7 @@ from beam_pipeline.sources import json_files, limits, names, splits, text
 from beam_pipeline.sources.image_index import MISSING, ImageIndex
 from beam_pipeline.sources.labels import NO_IMAGE, UNREADABLE_BOX, Labels, Ledger, enclose
 from beam_pipeline.sources.limits import Unreadable
-from beam_pipeline.sources.listing import Listing, Match, some
+from beam_pipeline.sources.listing import Listing, Match, counted, some
 from beam_pipeline.storage import File
 
 LOOKS_FOR = "COCO JSON"
@@ -39,7 +39,9 @@ def detect(listing: Listing) -> Match | None:
         return None
     chosen.sort(key=lambda file: splits.rank(file.name))
     others = [file for file in files if file not in chosen]
-    summary = f"COCO JSON in {some(chosen)}" + (f" (not {some(others)})" if others else "")
+    summary = f"COCO JSON in {some(chosen)}" + (
+        f" (not the {counted(len(others), 'file')} for other tasks)" if others else ""
+    )
     return Match(summary, [functools.partial(read, chosen, listing.index)])
 
 

@@ -6,11 +6,34 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from beam_pipeline.problems import BuildError
-from beam_pipeline.sources import Found, Source, coco, folders, image_list, names, voc
+from beam_pipeline.sources import (
+    Found,
+    Source,
+    coco,
+    csv_boxes,
+    cvat,
+    folders,
+    icdar,
+    image_list,
+    kitti,
+    labelme,
+    labelme_xml,
+    names,
+    open_images,
+    own_output,
+    synthtext,
+    tfrecords,
+    voc,
+    wider,
+    yolo,
+)
 from beam_pipeline.sources.listing import Listing, Match
 
 _BOXES = ("detection",)
 _NO_BOXES = ("classification", "unlabelled")
+_OTHER_RECIPES = "For images without boxes, use --recipe face_crop or sketchy (class folders, lists) or unlabelled."
+_RECORDS = ("anchorbeam", "tfrecord")
+_KINDS_OF = {("anchorbeam", "tfrecord"), ("open_images", "csv")}  # the same files, read less well
 _ARCHIVES = (".zip", ".tar", ".tgz", ".gz", ".7z", ".rar")
 
 
@@ -22,8 +45,20 @@ class Format(NamedTuple):
 
 # Richest first: where a source holds several, the first is read.
 FORMATS = {
+    "anchorbeam": Format(own_output.detect, own_output.LOOKS_FOR, _BOXES + _NO_BOXES),
     "coco": Format(coco.detect, coco.LOOKS_FOR),
     "voc": Format(voc.detect, voc.LOOKS_FOR),
+    "cvat": Format(cvat.detect, cvat.LOOKS_FOR),
+    "labelme": Format(labelme.detect, labelme.LOOKS_FOR),
+    "labelme_xml": Format(labelme_xml.detect, labelme_xml.LOOKS_FOR),
+    "open_images": Format(open_images.detect, open_images.LOOKS_FOR),
+    "kitti": Format(kitti.detect, kitti.LOOKS_FOR),
+    "wider": Format(wider.detect, wider.LOOKS_FOR),
+    "icdar": Format(icdar.detect, icdar.LOOKS_FOR),
+    "synthtext": Format(synthtext.detect, synthtext.LOOKS_FOR),
+    "yolo": Format(yolo.detect, yolo.LOOKS_FOR),
+    "csv": Format(csv_boxes.detect, csv_boxes.LOOKS_FOR),
+    "tfrecord": Format(tfrecords.detect, tfrecords.LOOKS_FOR, _BOXES + _NO_BOXES),
     "list": Format(image_list.detect, image_list.LOOKS_FOR, _NO_BOXES),
     "folders": Format(folders.detect_classes, "a folder of images for each class", ("classification",)),
     "images": Format(folders.detect_images, "image files", _NO_BOXES),
@@ -47,12 +82,9 @@ def find(source: Source) -> Found:
         raise BuildError(f"Found {match.summary} in {source.path}, but no images. Name their folder with --images.")
     description = f"Found {match.summary}."
     for other, passed_over in matches.items():
-        if other != "images":  # every other format has those too
+        if (name, other) not in _KINDS_OF and other != "images":
             description += f" Passed over {passed_over.summary}; to read that instead, use --format {other}."
     return Found(name, description, len(listing.images) if name not in _RECORDS else 0, match.parts)
-
-
-_RECORDS = ("anchorbeam", "tfrecord")
 
 
 def _candidates(source: Source) -> list[str]:
@@ -74,9 +106,6 @@ def _candidates(source: Source) -> list[str]:
             f"The format {name} has boxes, but this recipe needs a class an image. Use a detection recipe."
         )
     return [name]
-
-
-_OTHER_RECIPES = "For images without boxes, use --recipe face_crop or sketchy (class folders, lists) or unlabelled."
 
 
 def _choose(matches: dict[str, Match]) -> str:

@@ -28,7 +28,7 @@ class NotFound(Exception):
 
 
 @functools.lru_cache(maxsize=4096)
-def _landmarks(folder: str) -> tuple[str, ...]:
+def landmarks(folder: str) -> tuple[str, ...]:
     """What places a folder in the dataset, deepest first: "seq1/labels" and "images/seq1" both give ("seq1",)."""
     return tuple(part for part in reversed(names.fold(folder).split("/")) if part not in _PLAIN_FOLDERS)
 
@@ -38,7 +38,7 @@ def _split_mark(split: str | None) -> tuple[str, ...]:
 
 
 def _marks(folder: str) -> tuple[str, ...]:
-    return _landmarks(folder) + _split_mark(splits.named_in(folder))
+    return landmarks(folder) + _split_mark(splits.named_in(folder))
 
 
 class ImageIndex:
@@ -53,6 +53,7 @@ class ImageIndex:
         self.whole = whole
         self._roots = roots
         self._by_mark: dict[str, dict[str, set[File]]] = {}
+        self._bindings: dict[tuple[str, ...], list[str]] = {}
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return ImageIndex, (self.files, self._roots, self.whole)  # a worker makes the tables again
@@ -69,11 +70,31 @@ class ImageIndex:
         return groups
 
     @functools.cached_property
-    def _known_marks(self) -> set[str]:
-        return {mark for folder in {names.folder(file.name) for file in self.files} for mark in _marks(folder)}
+    def _folders_by_mark(self) -> dict[str, set[str]]:
+        groups: dict[str, set[str]] = {}
+        for folder in {names.folder(file.name) for file in self.files}:
+            for mark in _marks(folder):
+                groups.setdefault(mark, set()).add(folder)
+        return groups
+
+    def _binding(self, marks: tuple[str, ...]) -> list[str]:
+        """Those of the marks that some folder of images bears together, the first ones first."""
+        if marks not in self._bindings:
+            kept: list[str] = []
+            folders: set[str] = set()
+            for mark in marks:
+                bearing = self._folders_by_mark.get(mark, set())
+                if narrowed := (folders & bearing if kept else bearing):
+                    kept, folders = [*kept, mark], narrowed
+            self._bindings[marks] = kept
+        return self._bindings[marks]
 
     def has_stem(self, name: str) -> bool:
         return names.image_stem(name) in self._by_stem
+
+    def is_beside(self, name: str, label_file: File) -> bool:
+        """Whether an image has exactly this path from the label file's folder."""
+        return posixpath.normpath(f"{names.folder(label_file.path)}/{name}") in self._by_path
 
     def find(self, written: str, label_file: File, split: str | None = None) -> File:
         """The image that `label_file` calls `written`, for `split` if the label file says which.
@@ -94,12 +115,12 @@ class ImageIndex:
 
         # A folder that the labels name, and that holds images, binds: train/1.txt never takes val/1.jpg.
         label_folder = names.folder(label_file.name)
-        binding = () if absolute else _landmarks(names.folder(name))[:1]
-        binding += _landmarks(label_folder) + _split_mark(split or splits.named_in(label_folder))
+        marks = () if absolute else landmarks(names.folder(name))[:1]
+        marks += landmarks(label_folder) + _split_mark(split or splits.named_in(label_folder))
         stem = names.image_stem(name)
         if stem not in self._by_stem and _OTHER_SUFFIX.search(name):
             stem = names.fold(names.stem(name))
-        fitting = self._marked(stem, [mark for mark in binding if mark in self._known_marks])
+        fitting = self._marked(stem, self._binding(marks))
         if len(fitting) > 1:
             fitting = _nearest(fitting, name, label_file)
         if len(fitting) == 1:
@@ -149,9 +170,9 @@ def _nearest(files: list[File], name: str, label_file: File) -> list[File]:
         lambda file: names.fold(names.base(file.name)) == names.fold(names.base(name)),
         trailing_folders,
         lambda file: names.folder(file.path) == names.folder(label_file.path),
-        lambda file: _landmarks(names.folder(file.name)) == _landmarks(label_folder),
+        lambda file: landmarks(names.folder(file.name)) == landmarks(label_folder),
         lambda file: any(
-            mark in names.fold(names.stem(label_file.name)) for mark in _landmarks(names.folder(file.name))
+            mark in names.fold(names.stem(label_file.name)) for mark in landmarks(names.folder(file.name))
         ),
         lambda file: names.fold(names.base(names.folder(file.name))) in names.IMAGE_FOLDERS,
     )

@@ -1,7 +1,7 @@
 """One image's labels while they are read, and the record of which images have been given theirs."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from beam_pipeline.annotations import AnnotatedImage, Box, StoredImage
@@ -27,7 +27,7 @@ class Labels:
     size: tuple[int, int] | None = None
     normalised: bool = False
     source_id: int | None = None
-    embedded: bytes | None = None
+    embedded: Callable[[], bytes] | None = None  # decodes the copy of the image that the label file holds
     boxes: list[Box] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
 

@@ -13,10 +13,15 @@ from beam_pipeline.sources import Part, Source, names, text
 from beam_pipeline.sources.image_index import ImageIndex
 from beam_pipeline.sources.limits import Unreadable
 from beam_pipeline.storage import File
+from runtime_loader.manifest import MANIFEST_FILE
 
 _JUNK = re.compile(r"(?:^|/)(?:\.|~\$|__MACOSX/|@eaDir/|thumbs\.db$|desktop\.ini$)", re.IGNORECASE)
-# Pictures of the labels, which share their stems with the photos.
-_MASKS = re.compile(r"(?:^|/)(?:SegmentationClass\w*|SegmentationObject|Scribbles|panoptic_\w+|image_3)/", re.I)
+# Pictures of the labels, and KITTI's second camera: they share their stems with the photos.
+_MASKS = re.compile(
+    r"(?:^|/)(?:(?:SegmentationClass\w*|SegmentationObject|Scribbles|panoptic_\w+|image_3)/|Masks/.*_mask_\d+\.png$)",
+    re.IGNORECASE,
+)
+OWN_MANIFEST = re.compile(r'"format"\s*:\s*"anchorbeam"')
 _GLOB = re.compile(r"[*?\[]")
 _HEAD_BYTES = 1 << 16
 _SAMPLE = 24
@@ -82,8 +87,13 @@ class Listing:
 
     def _wanted(self, files: Iterable[File], root: str) -> list[File]:
         out = self.source.exclude or ""
-        excluded = (out + "/",) if out.startswith(root + "/") else ()
-        return [file for file in files if not _JUNK.search(file.name) and not file.path.startswith(excluded)]
+        folders = [out] if out.startswith(root + "/") else []
+        files = [file for file in files if not _JUNK.search(file.name)]
+        # Datasets built earlier into folders of the source are no part of it either.
+        manifests = [file for file in files if file.name.endswith(f"/{MANIFEST_FILE}")]
+        folders += [names.folder(file.path) for file in manifests[:_FEW] if OWN_MANIFEST.search(self.head(file))]
+        excluded = tuple(f"{folder}/" for folder in folders)
+        return [file for file in files if not file.path.startswith(excluded)]
 
     @functools.cached_property
     def neighbours(self) -> list[File]:

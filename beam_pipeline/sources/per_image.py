@@ -1,5 +1,6 @@
 """Reading for the formats that have one label file an image."""
 
+import functools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from beam_pipeline import storage
 from beam_pipeline.annotations import AnnotatedImage, Box
 from beam_pipeline.problems import Action, Problem
 from beam_pipeline.sources import image_index, limits, names, splits, text
-from beam_pipeline.sources.image_index import NotFound
+from beam_pipeline.sources.image_index import ImageIndex, NotFound
 from beam_pipeline.sources.labels import NO_IMAGE, UNREADABLE_FILE, Labels, Ledger
 from beam_pipeline.sources.limits import Unreadable
 from beam_pipeline.sources.listing import Listing
@@ -49,7 +50,7 @@ def parse_rows(box_of: Callable[[str, str], Box], file: File, content: bytes) ->
     return labels
 
 
-def split_by_folder(label_file: File, image: File) -> str | None:
+def split_by_folder(label_file: File, image: File) -> str:
     return splits.named_in(names.folder(label_file.name)) or splits.named_in(names.folder(image.name)) or splits.DEFAULT
 
 
@@ -70,9 +71,11 @@ class Reader:
 
     def read(self, files: Sequence[File], ledger: Ledger) -> Iterator[AnnotatedImage | Problem]:
         contested: list[tuple[Labels, File, File]] = []
+        homes = {image_index.landmarks(names.folder(file.name)) for file in files}
         remote = bool(files) and not storage.is_local(files[0].path)
         for file, content in zip(files, storage.read_ahead(self._fetch, files, remote=remote), strict=True):
-            own = self._find(self._own_stem(file), file, ledger)
+            find = functools.partial(_find, ledger.index, homes, file)
+            own = find(self._own_stem(file))
             try:
                 limits.check_size(file, self.limit)
                 labels = self.parse(file, content)
@@ -82,7 +85,7 @@ class Reader:
             except Unreadable as error:
                 yield _unreadable(file, own, str(error), ledger)
                 continue
-            image = self._named_image(labels, own, ledger)
+            image = _named_image(labels, own, find)
             if isinstance(image, NotFound):
                 yield self._without_image(labels, image, own, ledger)
             elif isinstance(own, File) and own != image:
@@ -103,32 +106,15 @@ class Reader:
         stem = names.stem(file.name)
         return stem[len(self.prefix) :] if stem.lower().startswith(self.prefix) else stem
 
-    @staticmethod
-    def _find(name: str, file: File, ledger: Ledger) -> File | NotFound:
-        try:
-            return ledger.index.find(name, file)
-        except NotFound as error:
-            return error
-
-    def _named_image(self, labels: Labels, own: File | NotFound, ledger: Ledger) -> File | NotFound:
-        """The image by the names in the label file, then by that file's own stem."""
-        failure = None
-        for name in labels.image_names:
-            if isinstance(own, File) and name == names.base(own.name):
-                return own
-            found = self._find(name, labels.file, ledger)
-            # A full path only tells where the image lay when it was labelled, but ".." is meant.
-            if isinstance(found, File) or (found.kind == image_index.OUTSIDE and ".." in name):
-                return found
-            failure = failure or found
-        return own if isinstance(own, File) or own.candidates or not failure else failure
-
     def _without_image(
         self, labels: Labels, error: NotFound, own: File | NotFound, ledger: Ledger
     ) -> AnnotatedImage | Problem:
         file = labels.file
         if labels.embedded:
-            return labels.attach(file.name, labels.embedded, split_by_folder(file, file) or splits.DEFAULT)
+            try:
+                return labels.attach(file.name, labels.embedded(), split_by_folder(file, file))
+            except Unreadable as cause:
+                return Problem(file.name, "", UNREADABLE_FILE, str(cause), Action.REJECTED)
         if error.kind == image_index.MISSING:
             return Problem(file.name, "", NO_IMAGE, error.cause, Action.SKIPPED)
         if isinstance(own, File):
@@ -140,6 +126,34 @@ class Reader:
             return ledger.enter(labels, image, split)
         ledger.labelled_by.setdefault(image.name, "")
         return Problem(image.name, "", "image in no split", "the dataset's split lists leave it out", Action.SKIPPED)
+
+
+def _find(index: ImageIndex, homes: set[tuple[str, ...]], file: File, name: str) -> File | NotFound:
+    """The image of this name, unless it lies in a folder that has label files of its own, which `homes` marks."""
+    try:
+        image = index.find(name, file)
+    except NotFound as error:
+        return error
+    own, its = (image_index.landmarks(names.folder(one.name)) for one in (file, image))
+    if its in homes and not set(its) <= set(own):
+        return NotFound(image_index.MISSING, f"no image is named {text.quoted(name)}; {image.name} is another folder's")
+    return image
+
+
+def _named_image(labels: Labels, own: File | NotFound, find: Callable[[str], File | NotFound]) -> File | NotFound:
+    """The image by the names in the label file, then by that file's own stem."""
+    failure = None
+    for name in labels.image_names:
+        if isinstance(own, File) and name == names.base(own.name):
+            return own
+        found = find(name)
+        # A full path only tells where the image lay when it was labelled, but ".." is meant.
+        if isinstance(found, File) or (found.kind == image_index.OUTSIDE and ".." in name):
+            return found
+        failure = failure or found
+    if isinstance(own, File) or own.candidates or not failure:
+        return own
+    return failure
 
 
 def _unreadable(file: File, own: File | NotFound, cause: str, ledger: Ledger) -> Problem:

@@ -12,6 +12,7 @@ from beam_pipeline.sources import limits
 from beam_pipeline.sources.limits import Unreadable
 
 # Left to choose among all code pages, the library guesses wildly on a short file with one accent.
+# Among these three, which bytes are valid decides, so its weighing of the text is turned down to one character.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
@@ -22,7 +23,7 @@ quoted = _short.repr
 
 
 def decode(content: bytes) -> str:
-    best = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=10, steps=1, chunk_size=32).best()
+    best = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=10, steps=1, chunk_size=1).best()
     if best is None:
         raise Unreadable("it is not text in UTF-8, UTF-16 or Windows-1252")
     return str(best)

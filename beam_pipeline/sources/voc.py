@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element
 
 from beam_pipeline.annotations import Box, SourceItem
-from beam_pipeline.sources import image_sets, per_image, text, xml_files
+from beam_pipeline.sources import image_sets, labelme_xml, per_image, text, xml_files
 from beam_pipeline.sources.image_index import ImageIndex
 from beam_pipeline.sources.labels import Labels, Ledger
 from beam_pipeline.sources.limits import Unreadable
@@ -25,8 +25,7 @@ def detect(listing: Listing) -> Match | None:
 
 
 def _is_voc(head: str) -> bool:
-    is_labelme = "<bndbox" not in head and ("<imagesize" in head or "<pt>" in head)
-    return xml_files.root_tag(head) == "annotation" and not is_labelme
+    return xml_files.root_tag(head) == "annotation" and not labelme_xml.is_labelme(head)
 
 
 def read(files: Sequence[File], lists: Sequence[File], index: ImageIndex) -> Iterator[SourceItem]:

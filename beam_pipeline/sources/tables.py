@@ -1,0 +1,47 @@
+"""Rows of CSV and TSV files, whatever parts their cells."""
+
+import csv
+import itertools
+import re
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from beam_pipeline.sources import text
+from beam_pipeline.sources.limits import Unreadable
+
+Shape = TypeVar("Shape")
+
+_DELIMITERS = ",;\t| "
+_TITLE_ROWS = 12
+
+
+def heading(cell: str) -> str:
+    """A column's name without its case, spaces, punctuation or unit: "X min (px)" gives "xmin"."""
+    return re.sub(r"\(.*?\)|[\W_]", "", cell.lower())
+
+
+def rows(document: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """The line number and stripped cells of each row that is not blank."""
+    reader = csv.reader(text.raw_lines(document), delimiter=delimiter, skipinitialspace=True)
+    line = 1
+    try:
+        for cells in reader:
+            cells = [cell.strip().lstrip("\ufeff") for cell in cells]
+            if any(cells):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise Unreadable(f"line {line} is not CSV ({error}); look for a quote that is never closed") from error
+
+
+def find_start(document: str, recognise: Callable[[list[str]], Shape | None]) -> tuple[str, int, Shape] | None:
+    """The delimiter, and the line and meaning of the first row that is recognised. Title rows may come before it."""
+    start = "".join(itertools.islice(text.raw_lines(document[: 1 << 16]), 4 * _TITLE_ROWS))
+    for delimiter in _DELIMITERS:
+        try:
+            for line, cells in itertools.islice(rows(start, delimiter), _TITLE_ROWS):
+                if (shape := recognise(cells)) is not None:
+                    return delimiter, line, shape
+        except Unreadable:
+            continue
+    return None
