@@ -45,6 +45,8 @@ class AnnotatedImage:
         source_id: The source's own id for the image, if it has one.
         label_file: Where the labels came from, for problems.
         problems: What the source already repaired or dropped.
+        order: Its part of the source and its rank in that part. Splits other than train keep this order;
+            without one they are shuffled too.
     """
 
     key: str
@@ -57,6 +59,7 @@ class AnnotatedImage:
     source_id: int | None = None
     label_file: str = ""
     problems: Sequence[Problem] = ()
+    order: tuple[int, int] | None = None
 
 
 class ClassList(NamedTuple):

@@ -5,13 +5,15 @@ An error raised here is a storage error: it is retried or fails the job, and is 
 
 import contextlib
 import glob
+import io
 import os
 import posixpath
+import shutil
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import BinaryIO, NamedTuple, TypeVar
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import tenacity
 from apache_beam.io.filesystem import CompressionTypes
@@ -56,15 +58,18 @@ def join(folder: str, *names: str) -> str:
     return posixpath.join(folder, *names)
 
 
+@retried
 def exists(path: str) -> bool:
     return FileSystems.exists(path)
 
 
+@retried
 def stat(path: str) -> File:
     found = FileSystems.get_filesystem(path).metadata(path)
     return File(posixpath.basename(path), path, found.size_in_bytes, found.last_updated_in_seconds)
 
 
+@retried
 def list_files(folder: str) -> list[File]:
     """Every file below the folder, sorted by name; none if there is no such folder."""
     if is_local(folder):
@@ -96,10 +101,18 @@ def open_file(path: str) -> BinaryIO:
     return FileSystems.open(path, compression_type=CompressionTypes.UNCOMPRESSED)
 
 
+def open_at(path: str, offset: int) -> BinaryIO:
+    """For a short read. Beam's own buffer would fetch 16 MB from an object store."""
+    file: Any = open_file(path)
+    if isinstance(file, io.BufferedReader):
+        file = io.BufferedReader(file.detach())
+    file.seek(offset)
+    return file
+
+
 @retried
 def read(path: str, offset: int = 0, length: int = -1) -> bytes:
-    with open_file(path) as file:
-        file.seek(offset)
+    with open_file(path) if length < 0 and not offset else open_at(path, offset) as file:
         return file.read(length)
 
 
@@ -132,9 +145,17 @@ def create(path: str) -> Iterator[BinaryIO]:
         pending.publish(path)
 
 
+@retried
 def write(path: str, content: bytes) -> None:
     with create(path) as file:
         file.write(content)
+
+
+@retried
+def copy(source: str, destination: str) -> None:
+    """Unlike Beam's own, this works between file systems and never shows half a file."""
+    with open_file(source) as original, create(destination) as file:
+        shutil.copyfileobj(original, file)
 
 
 def delete(paths: Iterable[str]) -> None:
@@ -145,7 +166,7 @@ def delete(paths: Iterable[str]) -> None:
 
 
 def read_ahead(fetch: Callable[[Item], Result], items: Iterable[Item], *, remote: bool) -> Iterator[Result]:
-    """`map(fetch, items)`, with several fetches in flight if the storage is remote. On a local disk threads only cost."""
+    """`map(fetch, items)`, with several in flight if the storage is remote. On a local disk threads only cost."""
     if not remote:
         yield from map(fetch, items)
         return

@@ -111,6 +111,7 @@ class Data:
             batches = batches.map(lambda batch: {key: values for key, values in batch.items() if key != "name"})
 
         options = tf.data.Options()
+        options.deterministic = True
         # Sharding by file, which tf.distribute would try first, loses examples when shards are few.
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
         batches = batches.with_options(options).prefetch(BATCHES_AHEAD)

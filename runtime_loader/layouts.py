@@ -164,7 +164,7 @@ def _textboxes(flat: Targets, context: Context) -> Targets:
         return targets
     return targets | {
         "labels": tf.cast(flat["labels"], tf.int64),
-        "boxes": _swap_axes(flat["boxes"]) / np.tile(np.float32(context.canvas), 2),
+        "boxes": _swap_axes(flat["boxes"]) / np.array(context.canvas * 2, np.float32),
         "image_box": tf.tile([[0.0, 0.0, 1.0, 1.0]], [size, 1]),
     }
 

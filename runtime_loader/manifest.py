@@ -51,6 +51,7 @@ class Manifest:
     anchors: str | None  # file name
     splits: dict[str, Split]
     rejected: int
+    decoded: int  # by the build that published this; its other records were kept from an earlier one
     problems: list[dict[str, Any]]  # kind, action, count
     codecs: dict[str, str]  # the library versions that the shards' bytes depend on
     statistics: dict[str, Any] = field(default_factory=dict)

@@ -32,7 +32,7 @@ def normalise(batch: dict[str, tf.Tensor], reader: Any, mean: Sequence[float], d
         variance = tf.reduce_sum(tf.where(inside, tf.square(rows), 0.0), [1, 2], keepdims=True) / values
         rows /= tf.maximum(tf.sqrt(variance), tf.math.rsqrt(values))
     else:
-        rows = (rows - np.tile(np.float32(mean), width)) * np.tile(1 / np.float32(deviation), width)
+        rows = (rows - np.tile(np.array(mean, np.float32), width)) * np.tile(1 / np.array(deviation, np.float32), width)
     if reader.padding == "mean" and "place" in batch:
         rows = tf.where(inside, rows, 0.0)
     return tf.reshape(rows, [size or -1, height, width, 3])

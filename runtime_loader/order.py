@@ -13,6 +13,7 @@ from runtime_loader.manifest import Shard
 # The job has already shuffled the split as a whole, so the reader has only to make the epochs differ.
 SHARDS_OPEN = 16
 SHUFFLE_BYTES = 96 << 20
+READ_BYTES = 256 << 10
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,6 @@ def _records(
             _shard_records,
             cycle_length=SHARDS_OPEN if reading.training else 1,
             num_parallel_calls=reader_threads,
-            deterministic=True,
         )
         if reading.training:
             records = _shuffled(records, max(1, min(stop - start, int(SHUFFLE_BYTES / record_bytes))), seed)
@@ -148,5 +148,5 @@ def _shard_records(path: tf.Tensor, first: tf.Tensor, last: tf.Tensor) -> tf.dat
         with tf.control_dependencies([tf.debugging.Assert(tf.strings.length(path) < 0, message)]):
             return tf.identity(path)
 
-    records = tf.data.TFRecordDataset(path).ignore_errors(log_warning=True)
+    records = tf.data.TFRecordDataset(path, buffer_size=READ_BYTES).ignore_errors(log_warning=True)
     return records.concatenate(tf.data.Dataset.from_tensors(path).map(fail)).take(last).skip(first)

@@ -56,7 +56,9 @@ def replay(
         if resampled:
             image = tf.slice(image, [view.window_y, view.window_x, 0], [view.window_height, view.window_width, 3])
     if resampled:
-        image = resize(image, [view.place_height, view.place_width], recipe.image.resample)
+        window, size = image, tf.stack(view[6:8])
+        fits = tf.reduce_all(tf.equal(tf.stack(view[2:4]), size))
+        image = tf.cond(fits, lambda: window, lambda: resize(window, size, recipe.image.resample))
     if views.flip:
         image = flip(image, 1, view.flip_x > 0)
     if views.vertical_flip:

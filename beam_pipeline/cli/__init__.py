@@ -1,0 +1,23 @@
+"""The `anchorbeam` command. Its commands import what they need, so that `--help` answers at once."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+from beam_pipeline.cli.arguments import parse
+from beam_pipeline.problems import BuildError
+from runtime_loader.manifest import DatasetError
+
+INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        arguments = parse(sys.argv[1:] if argv is None else argv)
+        return importlib.import_module(f"beam_pipeline.cli.{arguments.command}").run(arguments)
+    except (BuildError, DatasetError, OSError) as error:
+        print(f"anchorbeam: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("anchorbeam: stopped. The same command goes on from here.", file=sys.stderr)
+        return INTERRUPTED

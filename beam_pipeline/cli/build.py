@@ -1,0 +1,85 @@
+"""anchorbeam build"""
+
+import argparse
+import contextlib
+import dataclasses
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+from beam_pipeline import progress
+from beam_pipeline.cli import terminal
+from beam_pipeline.settings import Settings
+
+REFRESH_SECONDS = 0.25
+LOG_LINE_SECONDS = 30  # where there is no terminal to draw a bar on
+
+
+def run(arguments: argparse.Namespace) -> int:
+    started, recipe = time.monotonic(), terminal.recipe_of(arguments)
+    settings = Settings(**{field.name: getattr(arguments, field.name) for field in dataclasses.fields(Settings)})
+    with (
+        terminal.quiet_libraries(arguments.verbose) as stderr,
+        _progress_bar(screen := terminal.console(stderr)) as file,
+    ):
+        from beam_pipeline.job import Job
+
+        job = Job(arguments.source, arguments.out, recipe, arguments.beam, arguments.format, arguments.images)
+        overview = job.run(settings, arguments.workers, lambda found: screen.print(found.description), file)
+    if overview is None:
+        print("The job is valid. As asked, it was not run.")
+        return 0
+    terminal.show_overview(overview, arguments.out)
+    print(f"Done in {time.monotonic() - started:.0f} s; {overview['decoded']:,} images were decoded.")
+    return 0
+
+
+@contextlib.contextmanager
+def _progress_bar(screen: Console) -> Iterator[str]:
+    """Yields the file that the workers report to."""
+    columns = (TextColumn("{task.description}"), BarColumn(), TextColumn("{task.fields[detail]}"), TimeElapsedColumn())
+    bar = Progress(
+        *columns,
+        console=screen,
+        transient=True,
+        auto_refresh=False,
+        disable=not screen.is_terminal,
+        redirect_stderr=False,
+    )
+    task, stop = bar.add_task("Building", total=None, detail=""), threading.Event()
+
+    def follow(path: str) -> None:
+        logged = started = time.monotonic()
+        while not stop.wait(REFRESH_SECONDS):
+            now, (done, total) = time.monotonic(), progress.read(path) or (0, 0)
+            if not done:
+                started = now
+                bar.refresh()
+                continue
+            rate = done / (now - started)
+            detail = f"{done:,}/{total:,} images, {rate:,.0f} a second, {_duration((total - done) / rate)} left"
+            if done < total:
+                bar.update(task, description="Writing", completed=done, total=total, detail=detail, refresh=True)
+            else:
+                bar.update(task, description="Analysing", completed=done, total=total, detail="", refresh=True)
+            if bar.disable and done < total and now - logged > LOG_LINE_SECONDS:
+                screen.print(detail)
+                logged = now
+
+    with tempfile.NamedTemporaryFile(prefix="anchorbeam-progress-") as file, bar:
+        follower = threading.Thread(target=follow, args=[file.name])
+        follower.start()
+        try:
+            yield file.name
+        finally:
+            stop.set()
+            follower.join()
+
+
+def _duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"

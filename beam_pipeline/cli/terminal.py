@@ -1,0 +1,79 @@
+"""What the commands share: a quiet terminal, their recipe, and a dataset's overview."""
+
+import argparse
+import contextlib
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+from rich import filesize
+from rich.console import Console
+from rich.table import Table
+
+from beam_pipeline.recipe import Recipe
+from beam_pipeline.recipes import load_recipe, parse_override
+
+CLASSES_SHOWN = 12
+
+
+def console(file: TextIO | None = None) -> Console:
+    """Class and file names are printed as they are, never as markup."""
+    return Console(file=file, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def recipe_of(arguments: argparse.Namespace) -> Recipe:
+    sys.path.append(os.getcwd())  # a user's own matcher may lie here
+    return load_recipe(arguments.recipe, dict(map(parse_override, arguments.set)))
+
+
+@contextlib.contextmanager
+def quiet_libraries(verbose: bool = False) -> Iterator[TextIO]:
+    """Yields the real standard error. C++ libraries and worker processes write to the descriptor, so that is moved."""
+    if verbose:
+        logging.basicConfig(level=logging.INFO)
+        yield sys.stderr
+        return
+    sys.stderr.flush()
+    with open(os.dup(2), "w") as real, open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield real
+        finally:
+            logging.disable()  # Beam's threads go on logging until the process ends
+            sys.stderr.flush()
+            os.dup2(real.fileno(), 2)
+
+
+def use_storage_options(arguments: argparse.Namespace) -> None:
+    """Lets flags such as --s3_endpoint_url reach Beam's file systems."""
+    from apache_beam.io.filesystems import FileSystems
+
+    from beam_pipeline.runners import pipeline_options
+
+    FileSystems.set_options(pipeline_options(arguments.beam))
+
+
+def show_overview(overview: dict[str, Any], out: str) -> None:
+    screen, splits, classes = console(), overview["splits"], overview["classes"]
+    table = Table("split", box=None, pad_edge=False)
+    for column in ("images", "boxes", "views", "shards", "size"):
+        table.add_column(column, justify="right")
+    for name, split in splits.items():
+        counts = (f"{split[key]:,}" for key in ("images", "boxes", "views", "shards"))
+        table.add_row(name, *counts, filesize.decimal(split["bytes"]))
+    images, boxes = (sum(split[key] for split in splits.values()) for key in ("images", "boxes"))
+    screen.print(
+        f"{out}: {images:,} images, {boxes:,} boxes, {overview['rejected']:,} rejected; recipe {overview['recipe']}"
+    )
+    screen.print(table)
+    if classes:
+        more = ", ..." if len(classes) > CLASSES_SHOWN else ""
+        screen.print(f"Classes ({len(classes):,}): {', '.join(classes[:CLASSES_SHOWN])}{more}")
+    if overview["problems"]:
+        screen.print(f"Problems, listed in {out}/problems.jsonl:")
+    for problem in overview["problems"]:
+        screen.print(f"{problem['count']:>8,}  {problem['kind']} ({problem['action']})")
+    for warning in overview["warnings"]:
+        screen.print(f"WARNING: {warning}", style="bold red")

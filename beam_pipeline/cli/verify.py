@@ -1,0 +1,16 @@
+"""anchorbeam verify"""
+
+import argparse
+
+from beam_pipeline import storage, verify
+from beam_pipeline.cli import terminal
+from runtime_loader.manifest import DatasetError
+
+
+def run(arguments: argparse.Namespace) -> int:
+    terminal.use_storage_options(arguments)
+    if faults := list(verify.faults(storage.absolute(arguments.out))):
+        cure = "Delete any damaged shard and run the same build again, which writes only what is missing."
+        raise DatasetError("\n".join([f"{arguments.out} is not whole.", *faults, cure]))
+    print(f"{arguments.out} is whole: every shard has the size, hash and records that the manifest gives.")
+    return 0

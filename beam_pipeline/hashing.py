@@ -1,0 +1,15 @@
+"""Hashes that are the same in every process and on every machine."""
+
+import hashlib
+
+HASH_BITS = 63
+
+
+def digest(*values: object) -> str:
+    """32 hex digits from plain values."""
+    return hashlib.sha256(ascii(values).encode()).hexdigest()[:32]
+
+
+def number(*values: object) -> int:
+    """Uniform over HASH_BITS bits."""
+    return int(digest(*values), 16) >> (128 - HASH_BITS)

@@ -1,0 +1,1 @@
+"""Decoding, orienting, resizing and encoding. No Beam and no TensorFlow."""

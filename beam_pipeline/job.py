@@ -1,0 +1,111 @@
+"""build(): the whole job, from a source to a published dataset."""
+
+import importlib
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.io.filesystems import FileSystems
+from apache_beam.options.pipeline_options import PipelineOptions
+
+from beam_pipeline import out_folder, runners, storage
+from beam_pipeline.overview import overview
+from beam_pipeline.problems import BuildError
+from beam_pipeline.recipe import Recipe
+from beam_pipeline.recipes import load_recipe
+from beam_pipeline.settings import Settings
+from beam_pipeline.sources import Found, Source, detect
+from beam_pipeline.spec import Spec
+from beam_pipeline.transforms.dataset import WriteDataset
+from beam_pipeline.transforms.finish import Finish
+from beam_pipeline.transforms.read import ReadSource
+from beam_pipeline.transforms.write_shards import WriteShards
+
+Path = str | os.PathLike[str]
+
+
+def build(
+    source: Path,
+    out: Path,
+    recipe: Path | Recipe = "retinanet",
+    options: PipelineOptions | Sequence[str] | None = None,
+    *,
+    format: str | None = None,
+    images: Path | None = None,
+    workers: int | None = None,
+    **settings: Any,
+) -> dict[str, Any] | None:
+    """Does what `anchorbeam build` does. Raises BuildError if it cannot.
+
+    Args:
+        source: A folder, a label or record file, or a glob of images.
+        out: The dataset's folder.
+        recipe: A built-in name, a YAML file, or what `load_recipe` returns.
+        options: Beam's, as PipelineOptions or as flags.
+        format: Overrules detection.
+        images: The folder of images, where it is not under `source`.
+        workers: Processes for the local runner; by default one a core.
+        settings: split, shards, seed, limit, max_rejected, strict and overwrite, as the command's flags.
+
+    Returns:
+        What `anchorbeam inspect --json` prints, or None if the options ask only for a dry run or a template.
+    """
+    return Job(source, out, load_recipe(recipe), options, format, images).run(Settings(**settings), workers)
+
+
+class Job:
+    def __init__(
+        self,
+        source: Path,
+        out: Path,
+        recipe: Recipe,
+        options: PipelineOptions | Sequence[str] | None,
+        format: str | None,
+        images: Path | None,
+    ) -> None:
+        self._recipe = recipe
+        self._options = runners.pipeline_options(options)
+        self._out = storage.absolute(out)
+        spool, image_folder = (
+            storage.join(self._out, out_folder.SPOOL_FOLDER),
+            storage.absolute(images) if images else None,
+        )
+        self._source = Source(storage.absolute(source), spool, format, image_folder, recipe.task, exclude=self._out)
+        if self._source.path == self._out:
+            raise BuildError("The output folder is the source itself. Choose another; it may lie inside the source.")
+        if storage.is_local(self._out) and os.path.isfile(self._out):
+            raise BuildError(f"{self._out} is a file. The output must be a folder.")
+
+    def run(
+        self,
+        settings: Settings,
+        workers: int | None,
+        on_found: Callable[[Found], None] = lambda _: None,
+        progress_file: str | None = None,
+    ) -> dict[str, Any] | None:
+        FileSystems.set_options(self._options)
+        if runners.is_local(self._options):
+            spec = Spec.of(self._out, self._recipe, settings, progress_file)
+            found = detect.find(self._source)
+            on_found(found)
+            self._run_locally(spec, found, runners.local_workers(self._options, workers, found.image_files))
+        else:
+            pipeline = runners.cluster_pipeline(self._options)
+            _ = pipeline | ReadSource(self._source) | WriteDataset(self._out, self._recipe, **vars(settings))
+            runners.run(pipeline)
+        return overview(out_folder.read_manifest(self._out))
+
+    def _run_locally(self, spec: Spec, found: Found, workers: int) -> None:
+        """Two pipelines, so that the image workers never load TensorFlow and this process loads it while it waits."""
+        pipeline = runners.local_pipeline(self._options, workers)
+        _ = pipeline | ReadSource(self._source, found) | WriteShards(spec)
+        if workers > 1 and self._recipe.statistics:
+            threading.Thread(target=importlib.import_module, args=["beam_pipeline.transforms.analyse"]).start()
+        runners.run(pipeline)
+        with tempfile.TemporaryDirectory(prefix="anchorbeam-") as scratch:
+            pipeline = runners.local_pipeline(self._options, workers=1)
+            _ = pipeline | beam.Create([self._out]) | Finish(self._recipe, scratch)
+            runners.run(pipeline)

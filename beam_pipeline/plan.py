@@ -1,0 +1,132 @@
+"""Deciding, before the long work, what will be written and whether it should be."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from beam_pipeline import hashing, out_folder, progress, storage
+from beam_pipeline.annotations import AnnotatedImage, StoredImage
+from beam_pipeline.census import SAMPLE_SIZE, Census, Position, position
+from beam_pipeline.problems import Action, BuildError, Problem
+from beam_pipeline.records import fetch_image, make_record
+from beam_pipeline.settings import SPLIT_NAME
+from beam_pipeline.sharding import Sharding, shard_count
+from beam_pipeline.spec import Spec
+from beam_pipeline.vocabulary import Vocabulary, chosen_boxes, chosen_name, make_vocabulary
+from runtime_loader.manifest import Manifest
+
+SAMPLED_ABOVE = 10 * SAMPLE_SIZE  # images; a smaller build is its own sample
+SAMPLE_FAULT_SHARE = 0.5  # a sample this small can only prove a fault that runs through the dataset
+
+
+class Reference(NamedTuple):
+    """An example on its way to its shard. This, never the pixels, is what gets shuffled."""
+
+    shard: tuple[str, int]
+    position: Position
+    fingerprint: str
+    example: AnnotatedImage  # with the user's choice of classes made
+
+
+@dataclass(frozen=True)
+class Plan:
+    vocabulary: Vocabulary
+    splits: dict[str, Sharding]
+    rejected_by_source: int
+    # A refusal travels as data, so that the problems behind it are still written out.
+    refusal: str = ""
+    sample_problems: tuple[Problem, ...] = ()
+
+    @property
+    def images(self) -> int:
+        return sum(split.images for split in self.splits.values())
+
+    def refer(self, example: AnnotatedImage, spec: Spec) -> Reference:
+        task, classes = spec.recipe.task, spec.recipe.classes
+        boxes = chosen_boxes(example.boxes, classes) if task == "detection" else []
+        label = chosen_name(example.label, classes) if task == "classification" and example.label is not None else None
+        image = (
+            StoredImage(example.image, storage.stat(example.image).version)
+            if isinstance(example.image, str)
+            else example.image
+        )
+        at = position(example, spec.settings.seed)
+        example = replace(example, image=image, boxes=boxes, label=label)
+
+        names = [box.name for box in boxes] if label is None else [label]
+        labels = [self.vocabulary.label_of[name] for name in names]
+        version = image if isinstance(image, bytes) else (image.version, image.raw_size)
+        described = (example.key, example.normalised, example.declared_size, example.source_id, example.label_file)
+        annotations = ([tuple(box) for box in boxes], label, labels, [tuple(map(str, p)) for p in example.problems])
+        fingerprint = hashing.digest(
+            spec.record_digest, spec.view_count(example.split), version, described, annotations
+        )
+        return Reference((example.split, self.splits[example.split].shard_of(at)), at, fingerprint, example)
+
+
+def make_plan(census: Census, spec: Spec) -> Plan:
+    for name in census.splits:
+        if not SPLIT_NAME.fullmatch(name):
+            raise BuildError(f"The split name {name!r} may hold only lower-case letters, digits and underscores.")
+    vocabulary = make_vocabulary(census.declared, census.names, spec.recipe, spec.class_order)
+    splits = {name: Sharding.of(split, shard_count(split.images, name, spec)) for name, split in census.splits.items()}
+    plan = Plan(vocabulary, splits, census.rejected)
+    previous = out_folder.published(spec.out)
+    if previous and not spec.settings.overwrite and plan.images:
+        _check_is_update(previous, vocabulary, spec)
+    out_folder.claim(spec.out)
+
+    if not plan.images:
+        return replace(plan, refusal="No usable image was found.")
+    if refusal := too_many("images", census.rejected, plan.images + census.rejected, spec.settings.max_rejected):
+        return replace(plan, refusal=refusal)
+    if spec.recipe.task == "detection" and not any(chosen_name(name, spec.recipe.classes) for name in census.names):
+        refusal = (
+            f"The recipe {spec.recipe.name} has task=detection, and the source has no boxes. "
+            "For images without boxes, use --recipe unlabelled, face_crop or sketchy."
+        )
+        return replace(plan, refusal=refusal)
+    if plan.images > SAMPLED_ABOVE and not out_folder.index_paths(spec.out):
+        plan = _try_sample(plan, [example for _, example in census.sample], spec)
+    progress.set_total(spec.progress_file, plan.images)
+    return plan
+
+
+def too_many(what: str, lost: int, total: int, allowed: float) -> str:
+    """The reason to refuse the build, if more than the allowed share is lost."""
+    if lost <= allowed * total:
+        return ""
+    return f"{lost:,} of {total:,} {what} cannot be used, which is more than --max-rejected allows."
+
+
+def _try_sample(plan: Plan, sample: list[AnnotatedImage], spec: Spec) -> Plan:
+    examples = [plan.refer(example, spec).example for example in sample]
+    outcomes = [make_record(example, fetch_image(example), plan.vocabulary.label_of, spec) for example in examples]
+    problems = tuple(problem for outcome in outcomes for problem in outcome.problems)
+    rejected, dropped = (sum(p.action == action for p in problems) for action in (Action.REJECTED, Action.DROPPED))
+    kept = sum(len(outcome.summary["labels"]) for outcome in outcomes if outcome.summary)
+    allowed = max(spec.settings.max_rejected, SAMPLE_FAULT_SHARE)
+    # One crowded image must not decide for the whole sample.
+    dropping = sum(any(p.action == Action.DROPPED for p in outcome.problems) for outcome in outcomes)
+    refusal = too_many("sampled images", rejected, len(sample), allowed)
+    if dropping > len(sample) / 3:
+        refusal = refusal or too_many("sampled boxes", dropped, kept + dropped, allowed)
+    if spec.settings.strict and problems:
+        refusal = refusal or "--strict allows no problem, and a sample of the images has some."
+    return replace(plan, refusal=refusal, sample_problems=problems) if refusal else plan
+
+
+def _check_is_update(previous: Manifest, vocabulary: Vocabulary, spec: Spec) -> None:
+    cure = "Add --overwrite to replace it, or choose another folder."
+    for part, value in spec.recipe.model_dump(mode="json", exclude={"name", "description"}).items():
+        before = previous.recipe.get(part)
+        if before != value:
+            if isinstance(value, dict) and isinstance(before, dict):
+                part += "." + next(key for key in value | before if value.get(key) != before.get(key))
+            raise BuildError(f"{spec.out} holds a dataset of another recipe: {part} differs. {cure}")
+    name_of = dict(zip(vocabulary.labels, vocabulary.names, strict=True))
+    for name, label in zip(previous.classes, previous.labels, strict=True):
+        if vocabulary.label_of.get(name, label) != label or name_of.get(label, name) != name:
+            raise BuildError(
+                f"This update would renumber the classes of the dataset in {spec.out}: label {label} would no longer "
+                f"be {name}. {cure} The recipe key labels=FILE fixes the order for good."
+            )

@@ -1,0 +1,27 @@
+"""How far a local build is. Workers are processes of their own, so they tell through a scratch file."""
+
+import contextlib
+from pathlib import Path
+
+_TOTAL_DIGITS = 20  # the file holds the total, and then one byte for each image done
+
+
+def set_total(path: str | None, images: int) -> None:
+    _append(path, f"{images:{_TOTAL_DIGITS}}".encode())
+
+
+def advance(path: str | None, images: int) -> None:
+    _append(path, b"." * images)
+
+
+def read(path: str) -> tuple[int, int] | None:
+    """The images done and their total, once that is known."""
+    with open(path, "rb") as file:
+        total = file.read(_TOTAL_DIGITS)
+    return (Path(path).stat().st_size - _TOTAL_DIGITS, int(total)) if total else None
+
+
+def _append(path: str | None, content: bytes) -> None:
+    if path:
+        with contextlib.suppress(OSError), open(path, "ab", buffering=0) as file:  # never worth failing a build for
+            file.write(content)

@@ -1,0 +1,36 @@
+"""The options of a build that are not part of the recipe."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from beam_pipeline.problems import BuildError
+
+SPLIT_NAME = re.compile(r"[a-z0-9_]+")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Each is a flag of `anchorbeam build`, and a keyword of `build` and `WriteDataset`."""
+
+    split: Mapping[str, float] | None = None
+    shards: int | None = None
+    seed: int = 0
+    limit: int | None = None
+    max_rejected: float = 0.1
+    strict: bool = False
+    overwrite: bool = False
+
+    def __post_init__(self) -> None:
+        for flag, value in (("--shards", self.shards), ("--limit", self.limit)):
+            if value is not None and value < 1:
+                raise BuildError(f"{flag} must be at least 1, not {value}.")
+        if not 0 <= self.max_rejected <= 1:
+            raise BuildError(f"--max-rejected is a share from 0 to 1, not {self.max_rejected}.")
+        for name, share in (self.split or {}).items():
+            if not SPLIT_NAME.fullmatch(name) or not 0 < share < math.inf:
+                raise BuildError(f"--split needs lower-case names and shares above 0; not {name}={share}.")
+        total = sum((self.split or {}).values())
+        if self.split and not any(math.isclose(total, whole, rel_tol=0.011) for whole in (1, 100)):
+            raise BuildError(f"The shares of --split add up to {total:g}. Make that 1, as in train=0.9,val=0.1.")

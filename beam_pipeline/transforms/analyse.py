@@ -1,0 +1,124 @@
+"""The tensorflow-transform stage: one full pass over a small row for each image. Only this module loads TensorFlow."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import apache_beam as beam
+import numpy as np
+import tensorflow as tf
+import tensorflow_transform as tft
+import tensorflow_transform.beam as tft_beam
+
+from beam_pipeline import storage
+from beam_pipeline.recipe import Reader
+
+QUANTILE_BUCKETS = 20
+VOCABULARY = "classes"
+
+_FEATURES = {
+    "pixels": tf.io.FixedLenFeature([3], tf.float32),  # in the pass, an image's mean colour; in serving, any pixel
+    "deviation": tf.io.FixedLenFeature([3], tf.float32),
+    "train_weight": tf.io.FixedLenFeature([], tf.float32),
+    "class_name": tf.io.VarLenFeature(tf.string),
+    "class_entry": tf.io.VarLenFeature(tf.string),
+    "box_size": tf.io.VarLenFeature(tf.float32),
+    "box_aspect": tf.io.VarLenFeature(tf.float32),
+    "label": tf.io.FixedLenFeature([], tf.int64),  # only for serving
+}
+_EMPTY_ROW: dict[str, Any] = {
+    **{key: [] for key, feature in _FEATURES.items() if isinstance(feature, tf.io.VarLenFeature)},
+    **{"pixels": [0.0] * 3, "deviation": [0.0] * 3, "train_weight": 0.0, "label": 0},
+}
+
+
+class Analyse(beam.PTransform):
+    """From shards' indexes, and the drafted manifest, to one element: the statistics and the transform's folder."""
+
+    def __init__(self, reader: Reader, scratch: str) -> None:
+        super().__init__()
+        self._reader = reader
+        self._scratch = scratch
+
+    def expand(self, inputs: tuple[Any, Any]) -> Any:
+        indexes, manifest = inputs
+        image_rows = indexes | "ImageRows" >> beam.FlatMap(_image_rows, beam.pvalue.AsSingleton(manifest))
+        rows = (image_rows, manifest | "ClassRow" >> beam.Map(_class_row)) | beam.Flatten()
+        folder = storage.join(self._scratch, "output")
+        with tft_beam.Context(storage.join(self._scratch, "temp"), force_tf_compat_v1=False):
+            dataset = (rows, tft.DatasetMetadata.from_feature_spec(_FEATURES))
+            transform_fn = dataset | tft_beam.AnalyzeDataset(self._preprocessing_fn)
+            written = transform_fn | tft_beam.WriteTransformFn(folder)
+        return manifest | "ReadStatistics" >> beam.Map(_statistics, folder, beam.pvalue.AsList(written))
+
+    def _preprocessing_fn(self, rows: dict[str, Any]) -> dict[str, Any]:
+        means, deviations, weight = (tf.cast(rows[key], tf.float64) for key in ("pixels", "deviation", "train_weight"))
+        moments = tf.concat([tf.ones_like(means), means, means**2 + deviations**2], axis=1) * weight[:, None]
+        count, total, squares = tf.split(tft.sum(moments, reduce_instance_dims=False), 3)
+        mean = tf.cast(total / count, tf.float32)
+        deviation = tf.cast(tf.sqrt(tf.maximum(squares / count - (total / count) ** 2, 1e-6)), tf.float32)
+        shapes = tf.stack([rows["box_size"].values, rows["box_aspect"].values], axis=1)
+        quantiles = tft.quantiles(shapes, QUANTILE_BUCKETS, epsilon=0.005, reduce_instance_dims=False)
+        tft.vocabulary(rows["class_name"], vocab_filename=VOCABULARY, store_frequency=True)
+
+        own = self._reader.normalise != "fixed"
+        shift, scale = (
+            (mean, deviation) if own else (tf.constant(self._reader.mean), tf.constant(self._reader.deviation))
+        )
+        # The classes are known only once the pipeline runs, so the manifest's map arrives as data: "label name" lines.
+        entries = tft.vocabulary(rows["class_entry"], vocab_filename="labels")
+
+        def for_each_row(value: tf.Tensor) -> tf.Tensor:
+            return tf.broadcast_to(value, tf.concat([tf.shape(rows["pixels"])[:1], tf.shape(value)], axis=0))
+
+        return {
+            "pixels": (rows["pixels"] - shift) / scale,
+            "class_name": _names_of(rows["label"], entries),
+            "pixel_mean": for_each_row(mean),
+            "pixel_deviation": for_each_row(deviation),
+            "box_quantiles": for_each_row(quantiles),
+        }
+
+
+def _names_of(labels: tf.Tensor, entries_file: tf.Tensor) -> tf.Tensor:
+    """Empty for a label that is no class."""
+    lines = tf.strings.split(tf.strings.strip(tf.io.read_file(entries_file)), "\n")
+    known = tf.strings.to_number(tf.strings.regex_replace(lines, "\t.*", ""), tf.int64)
+    names = tf.strings.regex_replace(lines, ".*\t", "")
+    is_label = tf.equal(labels[:, None], known)
+    return tf.where(tf.reduce_any(is_label, axis=1), tf.gather(names, tf.argmax(is_label, axis=1)), "")
+
+
+def _image_rows(index: Any, manifest: Any) -> Iterator[Any]:
+    name_of = dict(zip(manifest.labels, manifest.classes, strict=True))
+    # Normalising with figures from val or test would leak them into training.
+    counted = index.split == "train" or "train" not in manifest.splits
+    for summary in filter(None, (entry.summary for entry in index.entries)):
+        boxes = summary.get("boxes", {})
+        sides = list(zip(boxes.get("widths", ()), boxes.get("heights", ()), strict=True))
+        yield _EMPTY_ROW | {
+            "pixels": summary["mean"],
+            "deviation": summary["deviation"],
+            "train_weight": float(summary["pixels"] * counted),
+            "class_name": [name_of[label].encode(errors="backslashreplace") for label in summary["labels"]],
+            "box_size": [math.sqrt(width * height) for width, height in sides],
+            "box_aspect": [width / height for width, height in sides],
+        }
+
+
+def _class_row(manifest: Any) -> Any:
+    pairs = zip([-1, *manifest.labels], ["ignored", *manifest.classes], strict=True)
+    return _EMPTY_ROW | {"class_entry": [f"{label}\t{name}".encode(errors="backslashreplace") for label, name in pairs]}
+
+
+def _statistics(manifest: Any, folder: Any, _written: Any) -> Any:
+    output = tft.TFTransformOutput(folder)
+    found = output.transform_raw_features({"pixels": tf.zeros([1, 3])}, drop_unused_features=True)
+    lines = (line.decode().split(" ", 1) for line in output.vocabulary_by_name(VOCABULARY))
+    counts = {name: int(count) for count, name in lines}
+    statistics = {key: np.array(found[key][0], float).round(4).tolist() for key in ("pixel_mean", "pixel_deviation")}
+    statistics["class_frequencies"] = {name: counts.get(name, 0) for name in manifest.classes}
+    if any(split.boxes for split in manifest.splits.values()):
+        sizes, aspects = np.array(found["box_quantiles"][0], float).round(3).tolist()
+        statistics |= {"box_size_quantiles": sizes, "box_aspect_quantiles": aspects}
+    return statistics, folder

@@ -1,0 +1,72 @@
+"""From a source's items to written shards and a draft of the manifest."""
+
+import io
+import pickle
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import apache_beam as beam
+
+from beam_pipeline.draft import Tally, write_draft
+from beam_pipeline.problems import Action, Problem
+from beam_pipeline.shard_writer import write_shard
+from beam_pipeline.spec import Spec
+from beam_pipeline.transforms.plan_shards import PlanShards
+from beam_pipeline.transforms.select import Limit, Resplit
+
+LEAK = "image in several splits"
+
+
+class WriteShards(beam.PTransform):
+    """Returns one element, the output folder, once the draft lies in it."""
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__()
+        self._spec = spec
+
+    def expand(self, items: Any) -> Any:
+        settings = self._spec.settings
+        if settings.limit:
+            items |= Limit(settings.limit)
+        if settings.split:
+            items |= Resplit(settings.split)
+        plan, shards = items | PlanShards(self._spec)
+        write = beam.FlatMap(_write, beam.pvalue.AsSingleton(plan), self._spec)
+        written = shards | "WriteShard" >> write.with_outputs("images", main="tallies")
+        leaks = (
+            written.images
+            | "KeyByImage" >> beam.Map(_keyed_by_image)
+            | "ByImage" >> beam.GroupByKey()
+            | "FindLeaks" >> beam.FlatMap(_leaks)
+        )
+        from_source = items | "SourceProblems" >> beam.Filter(lambda item: isinstance(item, Problem))
+        sides = (beam.pvalue.AsIter(side) for side in (written.tallies, from_source, leaks))
+        return plan | "Draft" >> beam.Map(_draft, *sides, self._spec)
+
+
+def _write(shard: tuple[str, Iterable[bytes]], plan: Any, spec: Any) -> Iterator[Any]:
+    tasks = [(pickle.load(both), pickle.load(both)) for both in map(io.BytesIO, shard[1])]
+    name, index, decoded = write_shard(tasks, plan.vocabulary.label_of, spec)
+    yield Tally.of(tasks[0][0].shard[1], name, index, decoded)
+    if len(plan.splits) > 1:
+        for entry in index.entries:
+            if entry.summary:
+                yield beam.pvalue.TaggedOutput("images", (entry.summary["image_hash"], index.split, entry.key))
+
+
+def _keyed_by_image(image: Any) -> tuple[str, Any]:
+    return image[0], image[1:]
+
+
+def _leaks(same_bytes: tuple[str, Iterable[Any]]) -> Iterator[Any]:
+    (first_split, first_key), *others = sorted(same_bytes[1], key=lambda copy: (copy[0] != "train", copy))
+    for split, key in others:
+        if split != first_split:
+            yield Problem(
+                key, "", LEAK, f"it is in {split}, and {first_key} in {first_split} has the same bytes", Action.KEPT
+            )
+
+
+def _draft(plan: Any, tallies: Any, from_source: Any, leaks: Any, spec: Any) -> Any:
+    write_draft(plan, tallies, [*from_source, *leaks], spec)
+    return spec.out

@@ -1,0 +1,43 @@
+# Sourced from the project's root by the run_*.sh scripts. Each step runs again only when its inputs change.
+
+export NO_GCE_CHECK=true AWS_EC2_METADATA_DISABLED=true
+
+# Usage: once STAMP INPUT COMMAND...
+once() {
+  local stamp=$1 input=$2
+  shift 2
+  cmp -s "$input" "$stamp" && return
+  "$@" >&2
+  cp "$input" "$stamp"
+}
+
+install() {
+  .venv/bin/uv pip install --quiet --python .venv/bin/python --compile-bytecode "$@"
+}
+
+make_venv() {
+  echo "Setting up .venv; the first time, this takes a few minutes."
+  local python=${PYTHON:-python3}
+  "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11) and "anchorbeam needs Python 3.11 or later. Name one in PYTHON.")'
+  [ -x .venv/bin/python ] || "$python" -m venv .venv
+  .venv/bin/python -m pip install --quiet --disable-pip-version-check uv
+  install --editable '.[dev]'
+}
+
+set_up_venv() {
+  once .venv/pyproject.installed pyproject.toml make_venv
+}
+
+# The references that tests and benchmarks compare with. They stay out of .venv, since Model Garden pins another
+# TensorFlow; benchmarks/peers.py says how they are loaded.
+make_peers() {
+  echo "Setting up .peers; the first time, this downloads about 4 GB."
+  install --target .peers/model_garden --no-deps --requirement benchmarks/model_garden.txt
+  install --target .peers/torch --requirement benchmarks/torch.txt
+}
+
+set_up_peers() {
+  mkdir -p .peers
+  cat benchmarks/model_garden.txt benchmarks/torch.txt > .peers/wanted
+  once .peers/installed .peers/wanted make_peers
+}
