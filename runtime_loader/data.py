@@ -10,15 +10,20 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from runtime_loader import anchors, compact, order, pixels, summary
+from runtime_loader import anchors, coco, compact, order, pixels, summary
+from runtime_loader.anchors import Anchors
 from runtime_loader.canvas import plain_size, smallest_canvas
 from runtime_loader.capacity import capacities
 from runtime_loader.compact import Batch
 from runtime_loader.expand import Expander, layout_named
 from runtime_loader.format import Geometry
 from runtime_loader.manifest import MANIFEST_FILE, DatasetError, Manifest, Shard, Split, no_dataset
+from runtime_loader.predictions import Decoder, Detections
 
 BATCHES_AHEAD = 2
+
+# No code below branches on a tensor, and AutoGraph's rewriting of it would cost seconds.
+_as_written = tf.autograph.experimental.do_not_convert
 
 
 class Data:
@@ -64,13 +69,17 @@ class Data:
 
     def anchors_for(self, canvas: Sequence[int]) -> np.ndarray:
         """The anchors of a canvas, given as (height, width). A batch's own is `image_info[0, 1]`."""
+        return self._anchors_of(canvas).table
+
+    def _anchors_of(self, canvas: Sequence[int]) -> Anchors:
         if not self._anchors:
             raise ValueError("This dataset's recipe has no anchors.")
         height, width = (int(side) for side in canvas)
         if (height, width) not in self._anchors:
             raise ValueError(f"{height}x{width} is not one of this dataset's canvases, {self.canvases}.")
-        return self._anchors[height, width].table
+        return self._anchors[height, width]
 
+    @_as_written
     def batches(
         self,
         split: str | Sequence[str] = "train",
@@ -122,6 +131,7 @@ class Data:
             raise ValueError("File names cannot go to a device. Leave out names=True, or pass device=None.")
         return batches.apply(tf.data.experimental.prefetch_to_device(device, BATCHES_AHEAD)) if device else batches
 
+    @_as_written
     def expand(
         self, batch: Batch, *, layout: str = "flat", dtype: Any = "float32", data_format: str | None = None
     ) -> tuple[tf.Tensor, Any]:
@@ -135,6 +145,7 @@ class Data:
         """
         return _with_names(partial(self._expander, layout=layout, dtype=dtype, data_format=data_format), batch)
 
+    @_as_written
     def dataset(
         self,
         split: str | Sequence[str] = "train",
@@ -168,7 +179,9 @@ class Data:
             device=None,
         )
         compiled = tf.function(
-            partial(self._expander, layout=layout, dtype=dtype, data_format=data_format), jit_compile=True
+            partial(self._expander, layout=layout, dtype=dtype, data_format=data_format),
+            jit_compile=True,
+            autograph=False,
         )
         canvases = self._canvases_of(self._splits(split))
 
@@ -188,6 +201,7 @@ class Data:
 
         return batches.map(expand, num_parallel_calls=BATCHES_AHEAD, deterministic=True)
 
+    @_as_written
     def preprocess(
         self, image: Any, *, dtype: Any = "float32", data_format: str | None = None
     ) -> tuple[tf.Tensor, tf.Tensor]:
@@ -208,6 +222,46 @@ class Data:
         info = compact.image_info([original], [size], canvas, [geometry])
         return self._expander.images(batch, dtype, data_format)[0], info[0]
 
+    def decode(
+        self,
+        scores: Any,
+        deltas: Any,
+        image_info: Any,
+        *,
+        centerness: Any = None,
+        min_score: float = 0.05,
+        nms_iou: float = 0.5,
+        max_boxes: int = 100,
+    ) -> list[Detections]:
+        """A model's outputs as each image's `boxes`, `scores` and `labels`, in the original's pixels. Runs in NumPy.
+
+        Outputs are flat, or a list or dict of levels with channels last. The defaults are RetinaNet's.
+
+        Args:
+            scores: [B, N, C] probabilities. C is `class_count` with background first, one less without it,
+                or 1 for objectness.
+            deltas: [B, N, 4], coded as the targets are.
+            image_info: [B, 4, 2], from the batch or from `preprocess`.
+            centerness: [B, N] probabilities, which multiply the scores.
+            min_score: A box must score above this.
+            nms_iou: A box goes if its IoU with a better one of its class is above this.
+            max_boxes: For each image.
+        """
+        rules = self.recipe.matching
+        decoder = Decoder(self._anchors_of, rules, self.labels, self.class_count, min_score, nms_iou, max_boxes)
+        return decoder(scores, deltas, image_info, centerness)
+
+    def coco_truth(self, split: str) -> dict[str, Any]:
+        """A split's boxes in the original's pixels, as the content of a COCO annotation file. Decodes no image."""
+        shards = [shard for part in self._splits(split) for shard in part.shards]
+        self._check_present(shards)
+        return coco.truth(tf.data.TFRecordDataset([f"{self._folder}/{shard.file}" for shard in shards]), self._manifest)
+
+    def coco_results(self, detections: Sequence[Detections], ids: Any) -> list[dict[str, Any]]:
+        """What `decode` gave, with the batch's `id`, as the entries of a COCO results file."""
+        return coco.results(detections, ids, self._manifest)
+
+    @_as_written
     def write_summary(
         self, tag: str, images: tf.Tensor, targets: Any = None, *, step: int | None = None, max_images: int = 8
     ) -> tf.Tensor:
