@@ -77,6 +77,8 @@ def _corners(annotation: dict[str, Any]) -> tuple[float, float, float, float]:
     if isinstance(bbox, list) and len(bbox) == 4:
         x, y, width, height = [text.number(value, "a value of bbox") for value in bbox]
         return x, y, x + width, y + height
+    if not bbox and isinstance(polygons, str) and polygons.startswith("[["):
+        polygons = json_files.parse(polygons.encode(errors="replace"))
     if not bbox and polygons and isinstance(polygons, list) and all(isinstance(ring, list) for ring in polygons):
         points = [text.number(value, "a value of segmentation") for ring in polygons for value in ring]
         return enclose(points[0::2], points[1::2])
@@ -98,7 +100,7 @@ class _Document:
         limits.check_size(self._file, limits.STREAMED_BYTES)
         adders = {"images": self._add_image, "annotations": self._add_annotation, "categories": self._add_category}
         with storage.open_file(self._file.path) as file:
-            for key, entries in json_files.stream_lists(file, list(adders)):
+            for key, entries in json_files.stream_lists(file, list(adders), as_text="segmentation"):
                 for entry in entries:
                     adders[key](entry if isinstance(entry, dict) else {})
         if self._rows and not self._images:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -42,6 +43,8 @@ _GEOMETRIES = (
     ("centre x", "centre y", "box width", "box height"),
 )
 _ONLY_CLASS = "object"
+_DECIMAL_COMMA = re.compile(r"-?[\d.]+,\d+")
+_THOUSANDS_POINT = re.compile(r"-?[1-9]\d{0,2}\.\d{3}(?:,\d+)?")
 
 
 class _Table(NamedTuple):
@@ -107,6 +110,8 @@ def _read_file(file: File, ledger: Ledger) -> Iterator[SourceItem]:
         )
     delimiter, first_line, table = start
     _check_header(table)
+    if delimiter != "," and "," in document and "." in document:
+        _check_marks(document, delimiter, table)
     images: dict[tuple[str, str], tuple[str, Labels]] = {}
     for line, cells in tables.rows(document, delimiter):
         if table.header and (line <= first_line or cells == table.header):
@@ -160,6 +165,19 @@ def _check_header(table: _Table) -> None:
             f'it has no column "class"; give that heading to one of {", ".join(unknown)}, '
             "or remove them if all boxes are of one class"
         )
+
+
+def _check_marks(document: str, delimiter: str, table: _Table) -> None:
+    """Beside decimal commas, 1.400 may be fourteen hundred."""
+    numeric = [table.columns[key] for key in (*table.geometry, "width", "height") if key in table.columns]
+    has_commas, doubtful = False, ""
+    for line, cells in tables.rows(document, delimiter):
+        for cell in (cells[column] for column in numeric if column < len(cells)):
+            has_commas = has_commas or bool(_DECIMAL_COMMA.fullmatch(cell))
+            if not doubtful and _THOUSANDS_POINT.fullmatch(cell):
+                doubtful = f"line {line} has {cell!r}"
+    if has_commas and doubtful:
+        raise Unreadable(f"{doubtful} among numbers with decimal commas; save it without thousands separators")
 
 
 def _box(row: dict[str, str], table: _Table, place: str) -> Box:

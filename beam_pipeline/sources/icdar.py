@@ -18,8 +18,9 @@ CLASS = "text"
 
 _FORM = '"x1,y1,x2,y2,x3,y3,x4,y4,word" or "left, top, right, bottom, word"'
 _PREFIX = "gt_"
-_NUMBER = r"[-+]?(?:\d+(?:\.\d*)?(?:e[-+]?\d+)?|nan|inf)"
-_VALUE = re.compile(rf"({_NUMBER})(?:\s*[,;]\s*|\s+|$)", re.IGNORECASE)
+# What follows the first number parts the whole row, so a decimal comma between semicolons is not taken for a gap.
+_SEPARATOR = re.compile(r"[^\s,;]+(?:,\d+(?=\s*;))?\s*?([,;]|\s(?!\s*[,;]))")
+_MORE_CORNERS = re.compile(r'[^",;]*(?:[,;]\s*-?[\d.]+){3}')  # the fifth value of a long row is damaged
 _CORNERS_AND_WORD = re.compile(r"(?:-?\d+ ?, ?){8}")
 
 
@@ -46,12 +47,11 @@ def read(files: Sequence[File], index: ImageIndex) -> Iterator[SourceItem]:
 
 def _split(line: str) -> tuple[list[float], str]:
     """Up to eight leading numbers, and the rest."""
-    values: list[float] = []
-    position = 0
-    while len(values) < 8 and (found := _VALUE.match(line, position)):
-        values.append(float(found[1]))
-        position = found.end()
-    return values, line[position:]
+    found = _SEPARATOR.match(line)
+    separator = found[1].strip() if found else ""
+    cells = line.split(separator or None, 8)
+    values = [text.number(cell, "a value") for cell in itertools.takewhile(text.is_number, cells[:8])]
+    return values, (separator or " ").join(cells[len(values) :])
 
 
 def _box(line: str, place: str) -> Box:
@@ -59,7 +59,7 @@ def _box(line: str, place: str) -> Box:
     is_numeral = len(values) == 5 and not word  # a 2013 row whose word is a number without quotes
     if len(values) == 8:
         corners = enclose(values[0::2], values[1::2])
-    elif is_numeral or (len(values) == 4 and len(_split(word.partition(",")[2])[0]) < 3):
+    elif is_numeral or (len(values) == 4 and not _MORE_CORNERS.match(word)):
         corners = values[0], values[1], values[2], values[3]
     else:
         raise Unreadable(f"it starts with {counted(len(values), 'number')}; expected {_FORM}")

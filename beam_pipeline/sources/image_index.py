@@ -107,7 +107,7 @@ class ImageIndex:
         beside = posixpath.normpath(name if absolute else f"{names.folder(label_file.path)}/{name}")
         if found := self._by_path.get(beside):
             return found
-        inside = beside.startswith(tuple(posixpath.normpath(root).rstrip("/") + "/" for root in self._roots))
+        inside = f"{beside}/".startswith(tuple(posixpath.normpath(root).rstrip("/") + "/" for root in self._roots))
         if not absolute and not inside:
             raise NotFound(OUTSIDE, f"{text.quoted(written)} lies outside the source and the --images folder")
         if "/" in name and not absolute and (found := self._below_an_ancestor(name, label_file)):

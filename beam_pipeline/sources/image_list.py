@@ -65,12 +65,9 @@ def read(files: Sequence[File], index: ImageIndex) -> Iterator[SourceItem]:
         for place, line in text.lines(document):
             row = _row(line)
             if row is None:
-                if line.strip(" \t,;|"):
-                    lost = begun or _ROW.fullmatch(line)  # what comes before the first row is a heading
-                    cause = f'{text.quoted(line)} is not "path label", with an image\'s suffix on the path'
-                    yield Problem(
-                        file.name, place, "unreadable row", cause, Action.REJECTED if lost else Action.SKIPPED
-                    )
+                lost = begun or _ROW.fullmatch(line)  # what comes before the first row is a heading
+                cause = f'{text.quoted(line)} is not "path label", with an image\'s suffix on the path'
+                yield Problem(file.name, place, "unreadable row", cause, Action.REJECTED if lost else Action.SKIPPED)
                 continue
             begun = True
             try:

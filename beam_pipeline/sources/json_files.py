@@ -1,6 +1,7 @@
 """JSON, whole or streamed, within the limit on nesting."""
 
 import codecs
+import itertools
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -26,6 +27,9 @@ class _Nesting:
     def __init__(self) -> None:
         self._depth = 0
         self._in_string = False
+
+    def is_at_top(self) -> bool:
+        return self._depth == 1 and not self._in_string
 
     def check(self, chunk: bytes) -> None:
         if b"\\" in chunk:
@@ -65,29 +69,32 @@ def _chunks(file: BinaryIO) -> Iterator[bytes]:
     yield b"".join(pending)
 
 
-def stream_lists(file: BinaryIO, keys: Sequence[str]) -> Iterator[tuple[str, list[Any]]]:
-    """The items of the top-level lists under these keys, a few at a time, in one reading of the file."""
-    found = {key: ijson.sendable_list() for key in keys}
-    parsers = {key: ijson.items_coro(found[key], f"{key}.item", use_float=True) for key in keys}
-    begun: set[str] = set()
-    nesting = _Nesting()
+def stream_lists(file: BinaryIO, keys: Sequence[str], as_text: str) -> Iterator[tuple[str, list[Any]]]:
+    """The items of the top-level lists under these keys, a few at a time, in one pass over the file.
+
+    Lists of lists of numbers under the key `as_text` may be left as JSON text, which is several times faster.
+    """
+    before_list = re.compile(rb'"(%b)"\s*:\s*\[' % "|".join(keys).encode())
+    numbers = re.compile(rb'("%b": ?)(\[\[[-+\d.,eE ]*+(?:\], ?\[[-+\d.,eE ]*+)*+\]\])' % as_text.encode())
+    nesting, found, key = _Nesting(), ijson.sendable_list(), keys[0]
+    parser = ijson.items_coro(found, f"{key}.item", use_float=True)
     for chunk in _chunks(file):
-        nesting.check(chunk)
         if b"NaN" in chunk or b"Infinity" in chunk:
             chunk = _NOT_FINITE.sub(rb'\1"\2"', chunk)
-        for parser in parsers.values():
-            _send(parser, chunk)
-        active = {key for key in parsers if found[key]}
-        if active:
-            for key in begun - active:  # its list has ended, so the rest of the file need not be parsed for it
-                del parsers[key]
-            begun = active
-        for key in keys:
-            if found[key]:
-                yield key, list(found[key])
-                found[key].clear()
-    for parser in parsers.values():
-        _send(parser, b"")
+        chunk = numbers.sub(lambda match: b'%b"%b"' % match.groups(), chunk)
+        starts = {match.start(): match[1].decode() for match in before_list.finditer(chunk)}
+        for start, end in itertools.pairwise(sorted({0, *starts, len(chunk)})):
+            # A parser picks out one list, so a new one takes over at each, as if the document began there.
+            if start in starts and nesting.is_at_top():
+                key = starts[start]
+                parser = ijson.items_coro(found, f"{key}.item", use_float=True)
+                _send(parser, b"{")
+            nesting.check(chunk[start:end])
+            _send(parser, chunk[start:end])
+            if found:
+                yield key, list(found)
+                found.clear()
+    _send(parser, b"")
 
 
 def _send(parser: Any, chunk: bytes) -> None:

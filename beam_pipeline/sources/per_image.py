@@ -71,7 +71,7 @@ class Reader:
 
     def read(self, files: Sequence[File], ledger: Ledger) -> Iterator[AnnotatedImage | Problem]:
         contested: list[tuple[Labels, File, File]] = []
-        homes = {image_index.landmarks(names.folder(file.name)) for file in files}
+        homes = {mark for file in files for mark in image_index.landmarks(names.folder(file.name))}
         remote = bool(files) and not storage.is_local(files[0].path)
         for file, content in zip(files, storage.read_ahead(self._fetch, files, remote=remote), strict=True):
             find = functools.partial(_find, ledger.index, homes, file)
@@ -128,14 +128,14 @@ class Reader:
         return Problem(image.name, "", "image in no split", "the dataset's split lists leave it out", Action.SKIPPED)
 
 
-def _find(index: ImageIndex, homes: set[tuple[str, ...]], file: File, name: str) -> File | NotFound:
-    """The image of this name, unless it lies in a folder that has label files of its own, which `homes` marks."""
+def _find(index: ImageIndex, homes: set[str], file: File, name: str) -> File | NotFound:
+    """The image of this name, unless it lies in a folder with labels of its own. `homes` names those folders."""
     try:
         image = index.find(name, file)
     except NotFound as error:
         return error
-    own, its = (image_index.landmarks(names.folder(one.name)) for one in (file, image))
-    if its in homes and not set(its) <= set(own):
+    own, its = (set(image_index.landmarks(names.folder(one.name))) for one in (file, image))
+    if own - its and (its - own) & homes:
         return NotFound(image_index.MISSING, f"no image is named {text.quoted(name)}; {image.name} is another folder's")
     return image
 

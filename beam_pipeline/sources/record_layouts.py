@@ -104,6 +104,10 @@ def _object_detection_api(example: Example) -> Record:
     difficult = keys.BOX_DIFFICULT if keys.BOX_DIFFICULT in example else "image/object/bbox/difficult"
     record.difficult = [bool(flag) for flag in column(difficult, int)]
     record.areas = column(keys.BOX_AREA, float)
+    original = _values(example, keys.ORIGINAL_SIZE, int)
+    if record.size and len(original) == 2 and min(original) > 0:  # anchorbeam measures areas before it resizes
+        scale = record.size[0] * record.size[1] / (original[0] * original[1])
+        record.areas = [area and area * scale for area in record.areas]
     return record
 
 

@@ -43,7 +43,8 @@ def lines(text: str) -> Iterator[tuple[str, str]]:
     """The place and stripped text of each line that is neither blank nor a comment."""
     for count, line in enumerate(raw_lines(text), 1):
         # Files that were joined end to end have byte order marks in the middle.
-        if (line := line.strip().strip("\ufeff\x1a")) and not line.startswith("# "):
+        line = line.strip().strip("\ufeff\x1a")
+        if line.strip(",; \t") and not line.startswith("# "):
             yield f"line {count}", line
 
 
@@ -88,7 +89,7 @@ def declared_size(height: object, width: object) -> tuple[int, int] | None:
 
 
 def class_name(value: object) -> str:
-    name = str(value).strip() if isinstance(value, str | int | float) else ""
+    name = str(value).rstrip("\0").strip() if isinstance(value, str | int | float) else ""
     if not name:
         raise Unreadable("it has no class name")
     return name if name.isascii() else name.encode(errors="replace").decode()  # JSON can spell half a character

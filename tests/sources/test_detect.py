@@ -1,0 +1,109 @@
+import subprocess
+import sys
+
+import pytest
+
+from beam_pipeline.problems import BuildError
+from beam_pipeline.sources import FORMAT_NAMES, splits
+from beam_pipeline.sources.detect import FORMATS
+from tests.sources.reading import CAT, Reading, read
+from tests.sources.writers import Sample, put, voc_xml, write_coco, write_csv, write_voc, write_yolo
+
+SAMPLES = [Sample(stem, [CAT], jpeg=b"") for stem in "abc"]
+
+
+def test_the_names_for_help_are_the_registrys():
+    assert tuple(FORMATS) == FORMAT_NAMES
+
+
+def test_imports_stay_light():
+    check = (
+        "import sys, beam_pipeline.sources; assert 'apache_beam' not in sys.modules\n"
+        "import beam_pipeline.sources.detect; assert not {'tensorflow', 'scipy.io'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", check], check=True)
+
+
+def test_the_richer_format_is_read_and_the_other_is_named(tmp_path):
+    write_voc(tmp_path, SAMPLES)
+    put(tmp_path, {"all.csv": "filename,class,xmin,ymin,xmax,ymax\nb.jpg,dog,1,2,3,4\n"})
+    found = Reading(tmp_path).found
+    assert (found.format, found.image_files) == ("voc", 3)
+    assert "all.csv" in found.description and "--format csv" in found.description
+    assert Reading(tmp_path, format="CSV").boxes == {"JPEGImages/b.jpg": [(1, 2, 3, 4, "dog")]}
+
+
+def test_a_stray_file_does_not_decide_the_format(tmp_path):
+    write_yolo(tmp_path, SAMPLES)
+    assert read(tmp_path, {"images/train/a.xml": voc_xml("a.jpg", [CAT])}).found.format == "yolo"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"format": "yollo"}, "Did you mean yolo"),
+        ({"format": "coco"}, "Looked for COCO JSON\\."),
+        ({"format": "folders"}, "has no boxes"),
+        ({"format": "voc", "task": "classification"}, "needs a class an image"),
+        ({"images": "/no/such/folder"}, "no images in /no/such/folder"),
+    ],
+)
+def test_a_wrong_option_gets_a_sentence(tmp_path, options, message):
+    write_voc(tmp_path, SAMPLES)
+    with pytest.raises(BuildError, match=message):
+        Reading(tmp_path, **options)
+
+
+def test_a_source_with_no_dataset_gets_a_sentence(tmp_path):
+    with pytest.raises(BuildError, match="There is no folder or file"):
+        Reading(tmp_path / "absent")
+    with pytest.raises(BuildError, match="holds no files"):
+        Reading(tmp_path)
+    with pytest.raises(BuildError, match="No file matches"):
+        Reading(tmp_path / "*.png")
+    with pytest.raises(BuildError, match="Unpack archives"):
+        read(tmp_path, {"export.zip": b"PK"})
+    with pytest.raises(BuildError, match=r"no images\. Name their folder with --images"):
+        read(tmp_path, {"a.xml": voc_xml("a.jpg", [CAT])})
+
+
+def test_images_without_boxes_point_to_the_other_recipes(tmp_path):
+    with pytest.raises(BuildError, match=r"2 \.jpg.*Looked for.*COCO.*YOLO.*face_crop.*sketchy.*unlabelled"):
+        read(tmp_path, {}, ["cat/1.jpg", "dog/1.jpg"])
+
+
+def test_one_label_file_may_be_the_source(tmp_path):
+    write_coco(tmp_path, [*SAMPLES, Sample("d", [CAT], "val", jpeg=b"")])
+    reading = Reading(tmp_path / "annotations" / "instances_val2017.json")
+    assert (reading.splits, reading.problems) == ({"val2017/d.jpg": "val"}, [])
+
+
+def test_the_output_folder_is_no_part_of_the_source(tmp_path):
+    write_csv(tmp_path, SAMPLES)
+    put(tmp_path, {"earlier/manifest.json": '{"format": "anchorbeam"}', "earlier/x.jpg": b"", "out/y.jpg": b""})
+    assert Reading(tmp_path, exclude=str(tmp_path / "out")).problems == []
+
+
+@pytest.mark.parametrize(
+    ("path", "split"),
+    [
+        ("train2017", "train"),
+        ("ch4_training_images", "train"),
+        ("Challenge2_Test_Task12_Images", "test"),
+        ("valid/_annotations.coco.json", "val"),
+        ("VOCtest_2007/Validation", "val"),
+        ("pcb_test_00.tfrecord", "test"),
+        ("contest/interval/trains", None),
+    ],
+)
+def test_split_words(path, split):
+    assert splits.named_in(path) == split
+
+
+def test_other_split_names_are_made_safe():
+    assert [splits.normalise(name) for name in ("Hold-Out 2", "../x", "", "Valid")] == [
+        "hold_out_2",
+        "x",
+        "train",
+        "val",
+    ]
