@@ -83,10 +83,6 @@ class Classes:
         self._used.add(name)
         return name
 
-    def box_name(self, number: int | None, text: str | None) -> str | None:
-        is_background = number == 0 and text == "" and 0 not in self._by_number
-        return None if is_background else self.name(number, text)
-
     def declared(self, first_label: int) -> list[ClassList]:
         # Some label maps list the background, which is no class.
         pairs = sorted(
@@ -94,8 +90,10 @@ class Classes:
         )
         if not pairs:
             return []
+        if self._by_number and pairs[0] == (0, "0") and first_label:
+            pairs.append(pairs.pop(0))  # last, so that the label map's classes keep their numbers
         ids, class_names = zip(*pairs, strict=True)
-        usable = ids[0] >= first_label and len(set(ids)) == len(ids)
+        usable = min(ids) >= first_label and len(set(ids)) == len(ids)
         return [ClassList(class_names, ids, ids_are_labels=usable)]
 
 
@@ -158,7 +156,10 @@ def annotate(
     rows = zip(record.corners, record.classes, record.crowd, record.difficult, record.areas, strict=True)
     for count, ((x1, y1, x2, y2), (number, text), crowd, difficult, area) in enumerate(rows, 1):
         box_place = f"{place}, box {count}"
-        if name := classes.box_name(number, text):
+        if name := classes.name(number, text):
+            if name == "0" and not text:
+                cause = 'its label is 0, which usually means background, and it has no name; it is kept as class "0"'
+                labels.problems.append(Problem(labels.file.name, box_place, "box with label 0", cause, Action.KEPT))
             known_area = area if area and 0 < area < math.inf else None
             labels.boxes.append(Box(x1, y1, x2, y2, name, crowd, difficult, known_area, box_place))
         else:

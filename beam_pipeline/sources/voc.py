@@ -51,7 +51,7 @@ def _parse(file: File, content: bytes) -> Labels:
 
 
 def _box(element: Element, place: str) -> Box:
-    parts = {xml_files.tag(child): child for child in element}
+    parts = xml_files.by_tag(element)
     if "bndbox" not in parts:
         raise Unreadable("it has no <bndbox>")
     edges = xml_files.fields(parts["bndbox"])

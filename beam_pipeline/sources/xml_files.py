@@ -1,5 +1,6 @@
 """XML, within the limits on entities and nesting."""
 
+import functools
 import io
 import re
 from collections.abc import Iterator
@@ -24,21 +25,31 @@ def root_tag(head: str) -> str:
     return next((found[1].lower() for found in _FIRST_TAG.finditer(head) if found[1]), "")
 
 
+@functools.lru_cache(maxsize=1024)
+def _plain(tag: str) -> str:
+    return tag.rpartition("}")[2].lower()
+
+
 def tag(element: Element) -> str:
-    return element.tag.rpartition("}")[2].lower()
+    """The tag in lower case, without its namespace."""
+    return _plain(element.tag)
 
 
 def children(element: Element | None, name: str) -> list[Element]:
-    return [] if element is None else [child for child in element if tag(child) == name]
+    return [] if element is None else [child for child in element if _plain(child.tag) == name]
 
 
 def child(element: Element | None, name: str) -> Element | None:
     return next(iter(children(element, name)), None)
 
 
+def by_tag(element: Element) -> dict[str, Element]:
+    return {_plain(child.tag): child for child in element}
+
+
 def fields(element: Element | None) -> dict[str, str | None]:
     """The text of each direct child, by its tag in lower case."""
-    return {} if element is None else {tag(child): child.text for child in element}
+    return {} if element is None else {_plain(child.tag): child.text for child in element}
 
 
 def parse(content: bytes) -> Element:

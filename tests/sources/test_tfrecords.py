@@ -70,6 +70,13 @@ def test_areas_follow_an_image_that_anchorbeam_resized(tmp_path):
     assert read(tmp_path, {"a.tfrecord": record}).images[0].boxes[0].area == 100
 
 
+def test_a_box_with_label_0_is_kept_and_moves_no_other_label(tmp_path):
+    record = framed({"image/encoded": [b"x"]}, edges(SAMPLES[0]), {"image/object/class/label": [0]})
+    reading = read(tmp_path, {"label_map.pbtxt": "item { id: 1 name: 'cat' }", "a.tfrecord": record})
+    assert reading.class_lists == [ClassList(("cat", "0"), (1, 0), ids_are_labels=False)]
+    assert reading.faults == [("a.tfrecord", "record 1, box 1", "box with label 0", Action.KEPT)]
+
+
 def test_textboxes_records_in_the_order_of_their_numbers(tmp_path):
     files = {f"{n}.tfrecord": writers.textboxes_record(Sample(f"{n}/a", [(0, 12, 32, 24, "")])) for n in (10, 2)}
     reading = read(tmp_path, files)
