@@ -83,6 +83,8 @@ def write_draft(plan: Plan, tallies: Iterable[Tally], other_problems: Iterable[P
         problems=[{"kind": kind, "action": action, "count": count} for (kind, action), count in counts.most_common()],
         codecs=codec_versions(),
     )
+    without_shard = [tally.index_name for tally in shards if not tally.shard]
+    storage.write(storage.join(spec.out, out_folder.DRAFT_INDEXES_FILE), json.dumps(without_shard).encode())
     storage.write(storage.join(spec.out, out_folder.DRAFT_FILE), manifest.to_json())
 
 

@@ -47,7 +47,7 @@ def build(
         options: Beam's, as PipelineOptions or as flags.
         format: Overrules detection.
         images: The folder of images, where it is not under `source`.
-        workers: Processes for the local runner; by default one a core.
+        workers: Processes for the local runner, by default one a core; or for Spark on this machine.
         settings: split, shards, seed, limit, max_rejected, strict and overwrite, as the command's flags.
 
     Returns:
@@ -86,6 +86,7 @@ class Job:
         on_found: Callable[[Found], None] = lambda _: None,
         progress_file: str | None = None,
     ) -> dict[str, Any] | None:
+        runners.check(self._options, workers)
         FileSystems.set_options(self._options)
         if runners.is_local(self._options):
             spec = Spec.of(self._out, self._recipe, settings, progress_file)
@@ -93,9 +94,11 @@ class Job:
             on_found(found)
             self._run_locally(spec, found, runners.local_workers(self._options, workers, found.image_files))
         else:
-            pipeline = runners.cluster_pipeline(self._options)
-            _ = pipeline | ReadSource(self._source) | WriteDataset(self._out, self._recipe, **vars(settings))
-            runners.run(pipeline)
+            with runners.cluster_pipeline(self._options, workers, (self._source.path, self._out)) as pipeline:
+                _ = pipeline | ReadSource(self._source) | WriteDataset(self._out, self._recipe, **vars(settings))
+                runners.run(pipeline)
+            if runners.builds_graph_only(self._options):
+                return None
         return overview(out_folder.read_manifest(self._out))
 
     def _run_locally(self, spec: Spec, found: Found, workers: int) -> None:

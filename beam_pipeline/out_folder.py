@@ -4,9 +4,9 @@ Files that a manifest refers to are named after their content, so a new build ne
 """
 
 import contextlib
+import json
 import os
 import re
-from collections.abc import Collection
 
 from beam_pipeline import storage
 from beam_pipeline.problems import BuildError
@@ -18,6 +18,7 @@ WORK_FOLDER = ".anchorbeam"
 CLAIM_FILE = f"{WORK_FOLDER}/unfinished"
 DRAFT_FILE = f"{WORK_FOLDER}/draft.json"
 DRAFT_PROBLEMS_FILE = f"{WORK_FOLDER}/problems.jsonl"
+DRAFT_INDEXES_FILE = f"{WORK_FOLDER}/indexes.json"  # of shards whose every image was rejected
 SPOOL_FOLDER = f"{WORK_FOLDER}/spool"
 REFUSED_PROBLEMS_FILE = "problems-of-refused-update.jsonl"
 
@@ -26,8 +27,9 @@ _SHARD = rf"[a-z0-9_]+-\d{{5,}}-{_HASH}"
 _INDEX_NAME = re.compile(rf"{_SHARD}\.json")
 _GENERATED = re.compile(
     rf"{_SHARD}\.tfrecord|{INDEX_FOLDER}/{_SHARD}\.json|anchors-{_HASH}\.npz|transform-{_HASH}/.+"
-    rf"|{re.escape(WORK_FOLDER)}/.+|.*{re.escape(storage.PARTIAL_SUFFIX)}|{re.escape(REFUSED_PROBLEMS_FILE)}"
+    rf"|{re.escape(WORK_FOLDER)}/.+|{re.escape(REFUSED_PROBLEMS_FILE)}"
 )
+_PARTIAL = re.compile(rf"({INDEX_FOLDER}/|transform-{_HASH}/(.+/)?)?\.[0-9a-f]+{re.escape(storage.PARTIAL_SUFFIX)}")
 
 
 def shard_name(split: str, number: int, sha256: str) -> str:
@@ -79,20 +81,18 @@ def index_paths(out: str) -> list[str]:
 
 def remove_unused(out: str, manifest: Manifest) -> None:
     shards = [shard for split in manifest.splits.values() for shard in split.shards]
-    used: Collection[str | None] = {
-        manifest.anchors,
-        manifest.transform,
-        *(s.file for s in shards),
-        *(s.index for s in shards),
-    }
+    used = {manifest.anchors, manifest.transform, *(s.file for s in shards), *(s.index for s in shards)}
+    if storage.exists(listed := storage.join(out, DRAFT_INDEXES_FILE)):
+        used.update(json.loads(storage.read(listed)))  # kept, so that the next build does not try those images again
     unused = [
         file
         for file in storage.list_files(out)
-        if _GENERATED.fullmatch(file.name) and file.name not in used and file.name.split("/")[0] not in used
+        if _PARTIAL.fullmatch(file.name)
+        or (_GENERATED.fullmatch(file.name) and used.isdisjoint({file.name, file.name.split("/")[0]}))
     ]
     storage.delete(file.path for file in unused)
     if storage.is_local(out):
-        for top in {file.name.split("/")[0] for file in unused} - {INDEX_FOLDER}:
+        for top in {file.name.split("/")[0] for file in unused} - {INDEX_FOLDER, manifest.transform or ""}:
             for folder, _, _ in os.walk(storage.join(out, top), topdown=False):
                 with contextlib.suppress(OSError):
                     os.rmdir(folder)

@@ -1,13 +1,21 @@
 """Choosing and setting up Beam's runner."""
 
+import contextlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions, StandardOptions
+from apache_beam.options.pipeline_options import (
+    DirectOptions,
+    GoogleCloudOptions,
+    PipelineOptions,
+    StandardOptions,
+    TestOptions,
+)
 
+from beam_pipeline import dataflow, spark
 from beam_pipeline.problems import BuildError
 from beam_pipeline.spelling import nearest
 
@@ -43,14 +51,31 @@ def beam_flags() -> set[str]:
     return flags
 
 
-def is_local(options: PipelineOptions) -> bool:
+def _runner_name(options: PipelineOptions) -> str:
     runner = options.view_as(StandardOptions).runner or LOCAL_RUNNER
-    return str(runner).rpartition(".")[2].lower().removesuffix("runner") in _LOCAL_NAMES
+    return str(runner).rpartition(".")[2].lower().removesuffix("runner")
+
+
+def is_local(options: PipelineOptions) -> bool:
+    return _runner_name(options) in _LOCAL_NAMES
+
+
+def is_dry_run(options: PipelineOptions) -> bool:
+    return bool(options.view_as(TestOptions).dry_run)
+
+
+def builds_graph_only(options: PipelineOptions) -> bool:
+    return is_dry_run(options) or bool(options.view_as(GoogleCloudOptions).template_location)
+
+
+def check(options: PipelineOptions, workers: int | None) -> None:
+    if workers is not None and workers < 1:
+        raise BuildError(f"--workers must be at least 1, not {workers}.")
+    if builds_graph_only(options) and _runner_name(options) != "dataflow":
+        raise BuildError("Only --runner DataflowRunner heeds --dry_run and --template_location; others would build.")
 
 
 def local_workers(options: PipelineOptions, workers: int | None, image_files: int) -> int:
-    if workers is not None and workers < 1:
-        raise BuildError(f"--workers must be at least 1, not {workers}.")
     asked = options.view_as(DirectOptions).direct_num_workers
     return workers or (asked if asked > 1 else 1 if 0 < image_files <= IN_PROCESS_UP_TO else _cores())
 
@@ -63,27 +88,45 @@ def local_pipeline(options: PipelineOptions, workers: int) -> beam.Pipeline:
     """With one worker, it runs in this process."""
     mode = "multi_processing" if workers > 1 else "in_memory"
     chosen = {"runner": LOCAL_RUNNER, "direct_num_workers": workers, "direct_running_mode": mode}
-    return beam.Pipeline(options=PipelineOptions([], **options.get_all_options(drop_default=True) | chosen))
+    return beam.Pipeline(options=_changed(options, chosen))
 
 
-def cluster_pipeline(options: PipelineOptions) -> beam.Pipeline:
-    try:
-        return beam.Pipeline(options=options)
-    except ValueError as error:
-        raise BuildError(f"Beam refuses the options: {error}") from error
+@contextlib.contextmanager
+def cluster_pipeline(options: PipelineOptions, workers: int | None, paths: Iterable[str]) -> Iterator[beam.Pipeline]:
+    """To be run inside the block. `paths` are those that its workers must reach."""
+    with contextlib.ExitStack() as stack:
+        chosen: dict[str, Any] = {}
+        if _runner_name(options) == "spark":
+            chosen = stack.enter_context(spark.defaults(options, workers))
+        elif _runner_name(options) == "dataflow":
+            chosen = stack.enter_context(dataflow.defaults(options, paths))
+        try:
+            pipeline = beam.Pipeline(options=_changed(options, chosen))
+        except ValueError as error:
+            raise BuildError(f"Beam refuses the options: {error}") from error
+        yield pipeline
+
+
+def _changed(options: PipelineOptions, chosen: dict[str, Any]) -> PipelineOptions:
+    """A copy, since the caller may use its options again."""
+    return PipelineOptions([], **options.get_all_options(drop_default=True) | chosen)
 
 
 def run(pipeline: beam.Pipeline) -> None:
     """Runs to the end. A worker's exception arrives as the text of its traceback, and is made a BuildError again."""
     try:
-        pipeline.run().wait_until_finish()
+        result = pipeline.run()
+        if not builds_graph_only(pipeline.options) and (state := result.wait_until_finish()) != "DONE":
+            raise BuildError(f"The job ended as {state}. The same command finishes the build.")
+    except BuildError:
+        raise
     except Exception as error:
         text = f"{type(error).__name__}: {error}"
         if refusals := re.findall(r"\bBuildError: (.+?)(?: \[while running .*)?$", text, re.MULTILINE):
             raise BuildError(refusals[-1]) from error
         if failures := re.findall(_STORAGE_ERROR, text, re.MULTILINE):
             raise BuildError(
-                f"Storage failed: {failures[-1]}. Once that is mended, the same command finishes the build."
+                f"Storage failed: {failures[-1].rstrip('.')}. Once that is mended, the same command finishes the build."
             ) from error
         raise
 

@@ -27,7 +27,7 @@ def complete_index(path: str, out: str) -> Index | None:
     """The index, if it and its shard are there and whole."""
     try:
         index = read_index(path) if storage.exists(path) else None
-    except ValueError:
+    except (ValueError, TypeError):
         return None
     if index and index.shard:
         shard = storage.join(out, index.shard.file)
@@ -37,7 +37,7 @@ def complete_index(path: str, out: str) -> Index | None:
 
 def write_shard(tasks: Sequence[Task], label_of: Mapping[str, int], spec: Spec) -> tuple[str, Index, int]:
     """Returns the index's name, the index, and how many images had to be decoded."""
-    tasks = sorted(tasks, key=lambda task: (task[0].position, task[0].fingerprint))
+    tasks = sorted(tasks, key=lambda task: (task[0].position, task[0].example.order or (), task[0].fingerprint))
     split, number = tasks[0][0].shard
     name = out_folder.index_name(split, number, hashing.digest([reference.fingerprint for reference, _ in tasks]))
     if index := complete_index(storage.join(spec.out, name), spec.out):

@@ -19,6 +19,9 @@ import tenacity
 from apache_beam.io.filesystem import CompressionTypes
 from apache_beam.io.filesystems import FileSystems
 
+from beam_pipeline import s3
+from beam_pipeline.problems import BuildError
+
 READS_IN_FLIGHT = 16  # hides 50 ms of latency behind 3 ms of decoding
 PARTIAL_SUFFIX = ".anchorbeam-partial"
 
@@ -27,7 +30,7 @@ Result = TypeVar("Result")
 
 retried = tenacity.retry(
     retry=tenacity.retry_if_not_exception_type((FileNotFoundError, PermissionError, ValueError)),
-    stop=tenacity.stop_after_attempt(4),
+    stop=tenacity.stop_after_attempt(4) | tenacity.stop_after_delay(60),  # an object store's client retries too
     wait=tenacity.wait_exponential(0.2),
     reraise=True,
 )
@@ -51,7 +54,15 @@ def is_local(path: str) -> bool:
 def absolute(path: str | os.PathLike[str]) -> str:
     """The path as a worker in another directory can open it."""
     text = os.fspath(path)
-    return os.path.abspath(os.path.expanduser(text)) if is_local(text) else text.rstrip("/")
+    if is_local(text):
+        return os.path.abspath(os.path.expanduser(text))
+    try:
+        FileSystems.get_filesystem(text)
+    except ValueError as error:
+        raise BuildError(f"Beam knows no file system for {text}.") from error
+    if text.startswith(s3.PREFIX):
+        s3.check_installed()
+    return text.rstrip("/")
 
 
 def join(folder: str, *names: str) -> str:
@@ -60,11 +71,13 @@ def join(folder: str, *names: str) -> str:
 
 @retried
 def exists(path: str) -> bool:
-    return FileSystems.exists(path)
+    return s3.exists(path) if path.startswith(s3.PREFIX) else FileSystems.exists(path)
 
 
 @retried
 def stat(path: str) -> File:
+    if path.startswith(s3.PREFIX):
+        return File(posixpath.basename(path), path, *s3.size_and_time(path))
     found = FileSystems.get_filesystem(path).metadata(path)
     return File(posixpath.basename(path), path, found.size_in_bytes, found.last_updated_in_seconds)
 
@@ -98,6 +111,8 @@ def _walk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[File]
 
 
 def open_file(path: str) -> BinaryIO:
+    if path.startswith(s3.PREFIX):
+        return s3.open_file(path)
     return FileSystems.open(path, compression_type=CompressionTypes.UNCOMPRESSED)
 
 
@@ -121,16 +136,27 @@ class PendingFile:
 
     def __init__(self, folder: str) -> None:
         self._path = join(folder, f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
-        self.file: BinaryIO = FileSystems.create(self._path, compression_type=CompressionTypes.UNCOMPRESSED)
+        self._published = False
+        self.file: BinaryIO = (
+            s3.create(self._path)
+            if folder.startswith(s3.PREFIX)
+            else FileSystems.create(self._path, compression_type=CompressionTypes.UNCOMPRESSED)
+        )
 
     def publish(self, path: str) -> None:
         self.file.close()
-        FileSystems.rename([self._path], [path])
+        if path.startswith(s3.PREFIX):
+            s3.rename(self._path, path)
+        else:
+            FileSystems.rename([self._path], [path])
+        self._published = True
 
     def __enter__(self) -> "PendingFile":
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._published:
+            return
         with contextlib.suppress(OSError):  # on a full disk closing fails too, and the space must still be freed
             self.file.close()
         if exists(self._path):
@@ -159,10 +185,14 @@ def copy(source: str, destination: str) -> None:
 
 
 def delete(paths: Iterable[str]) -> None:
-    # Only the local file system takes these as patterns.
-    names = [glob.escape(path) if is_local(path) else path for path in paths]
-    if names:
+    """Of files on one file system. It is no error if one is gone already."""
+    names = list(paths)
+    if names and not is_local(names[0]):
         FileSystems.delete(names)
+        return
+    for name in names:  # Beam would take each as a pattern, and list its whole folder to match it
+        with contextlib.suppress(FileNotFoundError):
+            os.remove(name)
 
 
 def read_ahead(fetch: Callable[[Item], Result], items: Iterable[Item], *, remote: bool) -> Iterator[Result]:

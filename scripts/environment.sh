@@ -41,3 +41,14 @@ set_up_peers() {
   cat benchmarks/model_garden.txt benchmarks/torch.txt > .peers/wanted
   once .peers/installed .peers/wanted make_peers
 }
+
+# Beam's Spark job server, assembled from its libraries.
+make_spark() {
+  echo "Setting up .spark; the first time, this downloads about 300 MB."
+  rm -rf .spark
+  mvn --batch-mode --quiet --file deploy/spark/pom.xml dependency:copy-dependencies jar:jar
+}
+
+set_up_spark() {
+  once .spark/pom.installed deploy/spark/pom.xml make_spark
+}

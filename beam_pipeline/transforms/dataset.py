@@ -1,21 +1,24 @@
 """The whole job as one PTransform."""
 
+import atexit
+import glob
 import os
+import shutil
 import tempfile
 import uuid
 from typing import Any
 
 import apache_beam as beam
+from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOptions
 
-from beam_pipeline import out_folder, storage
+from beam_pipeline import out_folder, runners, storage
+from beam_pipeline.problems import BuildError
 from beam_pipeline.recipe import Recipe
 from beam_pipeline.recipes import load_recipe
 from beam_pipeline.settings import Settings
 from beam_pipeline.spec import Spec
 from beam_pipeline.transforms.finish import Finish
 from beam_pipeline.transforms.write_shards import WriteShards
-
-TENSORFLOW_SCHEMES = ("gs://", "hdfs://")
 
 
 class WriteDataset(beam.PTransform):
@@ -34,12 +37,32 @@ class WriteDataset(beam.PTransform):
         self._spec = Spec.of(storage.absolute(out), load_recipe(recipe), Settings(**settings))
 
     def expand(self, images: Any) -> Any:
-        return images | WriteShards(self._spec) | Finish(self._spec.recipe, _scratch_folder(self._spec.out))
+        recipe, out = self._spec.recipe, self._spec.out
+        scratch = _scratch_folder(out, images.pipeline.options) if recipe.statistics else ""
+        published = images | WriteShards(self._spec) | Finish(recipe, scratch)
+        return published | "RemoveScratch" >> beam.Map(_remove_scratch, scratch) if scratch else published
 
 
-def _scratch_folder(out: str) -> str:
-    """tensorflow-transform writes through TensorFlow's own file systems, which lack S3."""
-    name = f"transform-{uuid.uuid4().hex}"
-    if storage.is_local(out) or out.startswith(TENSORFLOW_SCHEMES):
-        return storage.join(out, out_folder.WORK_FOLDER, name)
-    return os.path.join(tempfile.gettempdir(), f"anchorbeam-{name}")
+def _scratch_folder(out: str, options: PipelineOptions) -> str:
+    """For tensorflow-transform, which writes there from the launcher and from every worker."""
+    if not runners.is_dry_run(options):
+        for folder in (options.view_as(GoogleCloudOptions).temp_location, storage.join(out, out_folder.WORK_FOLDER)):
+            # TensorFlow's own file systems lack S3, and it takes a saved model's path as a pattern.
+            if folder and (storage.is_local(folder) or folder.startswith("gs://")) and glob.escape(folder) == folder:
+                return storage.join(storage.absolute(folder), f"transform-{uuid.uuid4().hex}")
+        if not runners.is_local(options):
+            raise BuildError(
+                f"tensorflow-transform cannot work in {out}. Give --temp_location a gs:// path or a folder that "
+                "this machine and all workers mount, or add --set statistics=false."
+            )
+    folder = tempfile.mkdtemp(prefix="anchorbeam-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
+
+
+def _remove_scratch(out: Any, scratch: Any) -> Any:
+    if storage.is_local(scratch):
+        shutil.rmtree(scratch, ignore_errors=True)
+    else:
+        storage.delete(file.path for file in storage.list_files(scratch))
+    return out

@@ -1,0 +1,56 @@
+"""Python workers on this machine, for a runner that asks for them over Beam's worker pool service.
+
+Beam's own LOOPBACK workers are threads that share one core, or else processes of whichever `python` is on the PATH,
+which are not told the pipeline's options.
+"""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import grpc
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.portability.api import beam_fn_api_pb2, beam_fn_api_pb2_grpc
+
+
+class _Pool(beam_fn_api_pb2_grpc.BeamFnExternalWorkerPoolServicer):
+    def __init__(self, options: PipelineOptions) -> None:
+        self._options = json.dumps({"options": options.get_all_options(drop_default=True)}, default=str)
+        self.processes: dict[str, subprocess.Popen[bytes]] = {}
+
+    def StartWorker(self, request: Any, _context: Any) -> Any:
+        told = {
+            "WORKER_ID": request.worker_id,
+            "CONTROL_API_SERVICE_DESCRIPTOR": str(request.control_endpoint),
+            "PIPELINE_OPTIONS": self._options,
+        }
+        command = [sys.executable, "-m", "apache_beam.runners.worker.sdk_worker_main"]
+        self.processes[request.control_endpoint.url + request.worker_id] = subprocess.Popen(
+            command, env=os.environ | told
+        )
+        return beam_fn_api_pb2.StartWorkerResponse()
+
+    def StopWorker(self, _request: Any, _context: Any) -> Any:
+        """Executors may use the same ids, so none is killed here. A worker ends when its control channel closes."""
+        return beam_fn_api_pb2.StopWorkerResponse()
+
+
+@contextlib.contextmanager
+def worker_pool(options: PipelineOptions) -> Iterator[str]:
+    """Yields the pool's address. No worker outlives the block."""
+    pool, server = _Pool(options), grpc.server(ThreadPoolExecutor())
+    beam_fn_api_pb2_grpc.add_BeamFnExternalWorkerPoolServicer_to_server(pool, server)
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    try:
+        yield f"127.0.0.1:{port}"
+    finally:
+        server.stop(grace=None).wait()
+        for process in pool.processes.values():
+            process.kill()
+            process.wait()
