@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from beam_pipeline.problems import NO_LABEL_FILE, Action
+from beam_pipeline.report.findings import findings, missing_labels
 from runtime_loader.manifest import Manifest
 
 
@@ -25,14 +25,7 @@ def overview(manifest: Manifest) -> dict[str, Any]:
         "rejected": manifest.rejected,
         "decoded": manifest.decoded,
         "problems": manifest.problems,
-        "warnings": _warnings(manifest),
+        "warnings": missing_labels(manifest),
+        "findings": [finding._asdict() for finding in findings(manifest)],
         "statistics": manifest.statistics,
     }
-
-
-def _warnings(manifest: Manifest) -> list[str]:
-    counts = {problem["action"]: problem["count"] for problem in manifest.problems if problem["kind"] == NO_LABEL_FILE}
-    images = sum(split.images for split in manifest.splits.values()) + counts.get(Action.SKIPPED, 0)
-    if 2 * sum(counts.values()) <= images:
-        return []
-    return [f"{sum(counts.values()):,} of {images:,} images have no label file. Check where the labels lie."]

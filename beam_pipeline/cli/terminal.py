@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import logging
 import os
+import shlex
 import sys
 from collections.abc import Iterator
 from typing import Any, TextIO
@@ -14,8 +15,10 @@ from rich.table import Table
 
 from beam_pipeline.recipe import Recipe
 from beam_pipeline.recipes import load_recipe, parse_override
+from beam_pipeline.report.wording import short
 
 CLASSES_SHOWN = 12
+FINDINGS_SHOWN = 5
 
 
 def console(file: TextIO | None = None) -> Console:
@@ -70,10 +73,21 @@ def show_overview(overview: dict[str, Any], out: str) -> None:
     screen.print(table)
     if classes:
         more = ", ..." if len(classes) > CLASSES_SHOWN else ""
-        screen.print(f"Classes ({len(classes):,}): {', '.join(classes[:CLASSES_SHOWN])}{more}")
+        screen.print(f"Classes ({len(classes):,}): {', '.join(map(short, classes[:CLASSES_SHOWN]))}{more}")
     if overview["problems"]:
         screen.print(f"Problems, listed in {out}/problems.jsonl:")
     for problem in overview["problems"]:
         screen.print(f"{problem['count']:>8,}  {problem['kind']} ({problem['action']})")
     for warning in overview["warnings"]:
         screen.print(f"WARNING: {warning}", style="bold red")
+    _show_findings(screen, [found for found in overview["findings"] if found["text"] not in overview["warnings"]], out)
+
+
+def _show_findings(screen: Console, findings: list[dict[str, str]], out: str) -> None:
+    if findings:
+        screen.print("Findings:")
+    for finding in findings[:FINDINGS_SHOWN]:
+        screen.print(f"  - {finding['text']}", style="yellow" if finding["level"] == "warning" else None)
+    if len(findings) > FINDINGS_SHOWN:
+        screen.print(f"  - and {len(findings) - FINDINGS_SHOWN} more")
+    screen.print(f"For pictures and plots: anchorbeam report {shlex.quote(out)}")

@@ -1,6 +1,7 @@
 """From a drafted dataset to a published one."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
@@ -8,7 +9,9 @@ import apache_beam as beam
 from beam_pipeline import out_folder, storage
 from beam_pipeline.index import read_index
 from beam_pipeline.publish import clean_up, publish
-from beam_pipeline.recipe import Recipe
+from beam_pipeline.recipe import Matching, Recipe
+from beam_pipeline.report.figures import Figures
+from beam_pipeline.report.first_problems import first_problems
 
 
 class Finish(beam.PTransform):
@@ -24,7 +27,8 @@ class Finish(beam.PTransform):
         indexes = (
             out | "ListIndexes" >> beam.FlatMap(_index_paths) | beam.Reshuffle() | "ReadIndexes" >> beam.Map(_read)
         )
-        figures = manifest | "Figures" >> beam.Map(lambda _: {})
+        gathered = indexes | "GatherFigures" >> beam.CombineGlobally(_GatherFigures(self._recipe.matching))
+        figures = out | "Figures" >> beam.Map(_figures, beam.pvalue.AsSingleton(gathered))
         if self._recipe.statistics:
             from beam_pipeline.transforms.analyse import Analyse
 
@@ -33,6 +37,29 @@ class Finish(beam.PTransform):
             analysis = manifest | "NoAnalysis" >> beam.Map(lambda _: ({}, None))
         published = out | "Publish" >> beam.Map(_publish, *map(beam.pvalue.AsSingleton, (figures, analysis)))
         return published | "Checkpoint" >> beam.Reshuffle() | "CleanUp" >> beam.Map(_clean_up)
+
+
+class _GatherFigures(beam.CombineFn):
+    def __init__(self, matching: Matching | None) -> None:
+        self._matching = matching
+
+    def create_accumulator(self) -> Any:
+        return Figures()
+
+    def add_input(self, figures: Any, index: Any) -> Any:
+        return figures.merge(Figures.of(index, self._matching))
+
+    def merge_accumulators(self, accumulators: Iterable[Any]) -> Any:
+        return functools.reduce(Figures.merge, accumulators, Figures())
+
+    def extract_output(self, figures: Any) -> Any:
+        return figures
+
+
+def _figures(out: Any, gathered: Any) -> Any:
+    manifest = _read_draft(out)
+    problems = first_problems(storage.join(out, out_folder.DRAFT_PROBLEMS_FILE), manifest)
+    return gathered.to_json(manifest.labels) | {"problems": problems}
 
 
 def _read_draft(out: Any) -> Any:

@@ -1,0 +1,77 @@
+"""anchorbeam tune"""
+
+import argparse
+import shlex
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from rich.table import Table
+
+from beam_pipeline import storage
+from beam_pipeline.cli import terminal
+from beam_pipeline.problems import BuildError
+from beam_pipeline.recipe import Matching
+from beam_pipeline.report import tuning
+from beam_pipeline.report.box_sample import sample_boxes
+from beam_pipeline.report.figures import reach_iou
+from beam_pipeline.report.tuning import Score, Tuning
+from beam_pipeline.report.wording import counted
+from beam_pipeline.sources import Source, detect
+
+
+def run(arguments: argparse.Namespace) -> int:
+    screen, recipe, output = terminal.console(), terminal.recipe_of(arguments), Path(arguments.output).expanduser()
+    grid, matching = tuning.tunable(recipe)
+    if not storage.is_local(arguments.output) or output.suffix not in (".yaml", ".yml") or output.is_dir():
+        raise BuildError(f"--output must name a local .yaml file, not {arguments.output}.")
+    terminal.use_storage_options(arguments)
+    with tempfile.TemporaryDirectory(prefix="anchorbeam-") as spool:
+        image_folder = storage.absolute(arguments.images) if arguments.images else None
+        source = Source(storage.absolute(arguments.source), spool, arguments.format, image_folder)
+        found = detect.find(source)
+        screen.print(found.description)
+        images = sample_boxes(found, recipe, arguments.seed, remote=not storage.is_local(image_folder or source.path))
+
+    result = tuning.tune(recipe, images, arguments.seed)
+    held_out, whole = (score.boxes for score in result.before)
+    screen.print(
+        f"Took {whole:,} boxes from {counted(len(images), 'image', 'images')}, and held {held_out:,} out of the fit."
+    )
+    screen.print(_table(result, matching))
+    if result.grid == grid:
+        screen.print("No better anchors were found, so the recipe keeps its own.")
+    else:
+        before = grid.model_dump(mode="json")
+        for key, value in tuning.changes(before, result.grid.model_dump(mode="json")).items():
+            change = "new ratios" if key == "shapes" else f"{_numbers(before[key])} -> {_numbers(value)}"
+            screen.print(f"anchors.{key}: {change}")
+        description = f"{recipe.name}, with anchors fitted to {Path(source.path).name}"
+        recipe = recipe.model_copy(update={"anchors": result.grid, "description": description})
+
+    text = tuning.recipe_text(recipe, arguments.recipe, str(output.resolve().parent))
+    storage.write(storage.absolute(output), text.encode(errors="backslashreplace"))
+    flags = [word for flag in ("format", "images") if (value := vars(arguments)[flag]) for word in (f"--{flag}", value)]
+    command = shlex.join(["anchorbeam", "build", arguments.source, "OUT", "--recipe", arguments.output, *flags])
+    screen.print(f"Wrote {arguments.output}. Next: {command}")
+    return 0
+
+
+def _numbers(value: float | list[float]) -> str:
+    return f"[{', '.join(map(_numbers, value))}]" if isinstance(value, list) else f"{value:.4g}"
+
+
+def _table(result: Tuning, matching: Matching) -> Table:
+    # Where the two thresholds are the same, so are the two rows' names, and one is left.
+    rows: dict[str, Callable[[Score], str]] = {
+        f"reach no anchor at IoU {reach_iou(matching):g}": lambda score: f"{score.missed / score.boxes:.1%}",
+        f"reach no anchor at IoU {matching.positive:g}": lambda score: f"{score.below_positive / score.boxes:.1%}",
+        "get no positive anchor": lambda score: f"{score.unmatched / score.boxes:.1%}",
+        "mean best IoU": lambda score: f"{score.mean_iou:.3f}",
+    }
+    table = Table("", box=None, pad_edge=False)
+    for column in ("held out: before", "after", "all: before", "after"):
+        table.add_column(column, justify="right")
+    for name, shown in rows.items():
+        table.add_row(name, *(shown(score) for pair in zip(result.before, result.after, strict=True) for score in pair))
+    return table

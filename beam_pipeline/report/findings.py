@@ -1,0 +1,139 @@
+"""What a user should know of a dataset, in plain words, from its manifest alone."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from beam_pipeline.problems import NO_LABEL_FILE, Action
+from beam_pipeline.recipe import Matching, Recipe
+from beam_pipeline.report.figures import SIZE_BINS_AN_OCTAVE, reach_iou
+from beam_pipeline.report.wording import NAMES_LISTED, counted, listed, percent, short
+from runtime_loader.manifest import Manifest
+
+# Kinds of problem. The modules that report them load Beam and the image decoders.
+LEAK = "image in several splits"
+CLIPPED = "box over the edge"
+
+MANY_MISSED = 0.1
+MANY_UNMATCHED = 0.02
+MANY_CLIPPED = 0.05
+MANY_EMPTY = 0.25
+LEAST_TO_NAME_A_CLASS = 3  # missed boxes; fewer may be chance
+IMBALANCE = 100
+TINY_OCTAVES = 3  # 8 pixels, the finest stride of most detectors
+
+
+class Finding(NamedTuple):
+    level: str  # "warning", "note" or "good"
+    text: str
+
+
+def findings(manifest: Manifest) -> list[Finding]:
+    """Warnings first."""
+    found = [Finding("warning", text) for text in missing_labels(manifest)]
+    if manifest.figures:
+        recipe = Recipe.model_validate(manifest.recipe)
+        if recipe.matching:
+            found += _coverage(manifest, recipe, recipe.matching)
+        found += [*_problems(manifest), *_classes(manifest), *_empty_images(manifest, recipe)]
+    return sorted(found, key=lambda finding: ("warning", "note", "good").index(finding.level))
+
+
+def missing_labels(manifest: Manifest) -> list[str]:
+    counts = {problem["action"]: problem["count"] for problem in manifest.problems if problem["kind"] == NO_LABEL_FILE}
+    images = sum(split.images for split in manifest.splits.values()) + counts.get(Action.SKIPPED, 0)
+    if 2 * sum(counts.values()) <= images:
+        return []
+    return [f"{sum(counts.values()):,} of {images:,} images have no label file. Check where the labels lie."]
+
+
+def _coverage(manifest: Manifest, recipe: Recipe, matching: Matching) -> Iterator[Finding]:
+    by_class, boxes, reach = manifest.figures["by_class"], manifest.figures["boxes"], reach_iou(matching)
+    if not boxes:
+        yield Finding("warning", "No box can be matched: there are only crowd boxes, or none.")
+        return
+    missed, forced, unmatched = (sum(by_class[outcome]) for outcome in ("missed", "forced", "unmatched"))
+    cure = "change anchors.file" if recipe.anchors and recipe.anchors.file else "try `anchorbeam tune`"
+    if reach:
+        claim = f"reach no anchor at IoU {reach:g}"
+        poor = [
+            (lost, total, name)
+            for lost, total, name in zip(by_class["missed"], by_class["boxes"], manifest.classes, strict=True)
+            if lost >= max(LEAST_TO_NAME_A_CLASS, MANY_MISSED * total) and total < boxes
+        ]
+        poor.sort(key=lambda row: -row[0])
+        if missed >= MANY_MISSED * boxes:
+            yield Finding(
+                "warning", f"{percent(missed, boxes)} of all boxes {claim} ({missed:,} of {boxes:,}); {cure}."
+            )
+        elif missed:
+            text = f"{percent(boxes - missed, boxes)} of all boxes reach an anchor at IoU {reach:g}"
+            yield Finding("good", f"{text} ({boxes - missed:,} of {boxes:,}).")
+        else:
+            yield Finding("good", f"Every box reaches an anchor at IoU {reach:g}.")
+        for lost, total, name in poor[:NAMES_LISTED]:
+            yield Finding(
+                "warning", f"{percent(lost, total)} of {short(name)} {claim} ({lost:,} of {total:,}); {cure}."
+            )
+        if others := [name for *_, name in poor[NAMES_LISTED:]]:
+            yield Finding("note", f"At least {MANY_MISSED:.0%} of the boxes also {claim} in {listed(others)}.")
+        if matching.positive > reach and forced:
+            text = f"{percent(forced, boxes)} of all boxes stay below this recipe's IoU {matching.positive:g}"
+            yield Finding("note", f"{text}, and are matched only by force.")
+    if unmatched:
+        cure = cure if reach and matching.force == "none" else "a larger image or a finer stride would help"
+        text = f"{counted(unmatched, 'box gets', 'boxes get')} no positive anchor ({percent(unmatched, boxes)})"
+        level = "warning" if unmatched >= MANY_UNMATCHED * boxes else "note"
+        yield Finding(level, f"{text}, and so cannot be learnt from the plain view; {cure}.")
+    elif not reach:
+        yield Finding("good", "Every box gets a positive anchor.")
+    tiny = sum(manifest.figures["by_size"]["boxes"][: TINY_OCTAVES * SIZE_BINS_AN_OCTAVE])
+    if tiny >= MANY_MISSED * boxes:
+        key = "image.short_side" if recipe.image.resize == "short_side" else "image.size"
+        text = f"{percent(tiny, boxes)} of all boxes are under {2**TINY_OCTAVES} pixels across once resized"
+        yield Finding("warning", f"{text}; raise {key}.")
+
+
+def _problems(manifest: Manifest) -> Iterator[Finding]:
+    def total(key: str, value: str) -> int:
+        return sum(problem["count"] for problem in manifest.problems if problem[key] == value)
+
+    boxes = sum(split.boxes for split in manifest.splits.values())
+    if leaks := total("kind", LEAK):
+        text = f"{counted(leaks, 'image has', 'images have')} the same bytes as one in another split"
+        yield Finding("warning", f"{text}, which flatters the scores; remove the copies.")
+    if (clipped := total("kind", CLIPPED)) and clipped >= MANY_CLIPPED * boxes:
+        text = f"{percent(clipped, boxes)} of all boxes ran over the image's edge and were clipped"
+        yield Finding("warning", f"{text} ({clipped:,} of {boxes:,}); check that they are not shifted or scaled.")
+    if manifest.rejected:
+        yield Finding("note", f"{counted(manifest.rejected, 'image was', 'images were')} rejected.")
+    if dropped := total("action", Action.DROPPED):
+        yield Finding("note", f"{counted(dropped, 'box was', 'boxes were')} dropped.")
+
+
+def _classes(manifest: Manifest) -> Iterator[Finding]:
+    by_split = manifest.figures["class_counts"]
+    totals = dict(zip(manifest.classes, map(sum, zip(*by_split.values(), strict=True)), strict=True))
+    in_train = dict(zip(manifest.classes, by_split.get("train", totals.values()), strict=True))
+    for level, fault, names in (
+        ("warning", "missing from train", [name for name, count in totals.items() if count and not in_train[name]]),
+        ("warning", "seen only once", [name for name, count in totals.items() if count == 1]),
+        ("note", "declared but never seen", [name for name, count in totals.items() if not count]),
+    ):
+        if names:
+            yield Finding(level, f"{counted(len(names), 'class is', 'classes are')} {fault}: {listed(names)}.")
+    if seen := sorted((count, name) for name, count in totals.items() if count > 1):
+        (fewest, rare), (most, common) = seen[0], seen[-1]
+        if most >= IMBALANCE * fewest:
+            yield Finding(
+                "note", f"The classes are uneven: {short(common)} has {most:,}, and {short(rare)} {fewest:,}."
+            )
+
+
+def _empty_images(manifest: Manifest, recipe: Recipe) -> Iterator[Finding]:
+    if recipe.task == "unlabelled":
+        return
+    for name, split in manifest.splits.items():
+        if (empty := manifest.figures["unlabelled"][name]) >= MANY_EMPTY * split.images:
+            what = "box" if recipe.task == "detection" else "label"
+            text = f"{percent(empty, split.images)} of the images in {name} have no {what}"
+            yield Finding("note", f"{text} ({empty:,} of {split.images:,}).")

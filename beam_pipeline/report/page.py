@@ -1,0 +1,67 @@
+"""report.html: one file, with no script and nothing to fetch."""
+
+import posixpath
+from typing import Any
+
+import jinja2
+from rich import filesize
+
+from beam_pipeline import out_folder, storage
+from beam_pipeline.problems import BuildError
+from beam_pipeline.recipe import Recipe
+from beam_pipeline.report import wording
+from beam_pipeline.report.figures import reach_iou
+from beam_pipeline.report.findings import findings
+from runtime_loader import anchors
+from runtime_loader.manifest import Manifest
+
+REPORT_FILE = "report.html"
+SIGNATURE = "<!DOCTYPE html>\n<!-- Written by anchorbeam report, which replaces it. -->\n"
+CLASSES_LISTED = 2000
+# No red, which marks poorly covered boxes, and no yellow, which marks anchors.
+CLASS_COLOURS = ("#4cc9ff", "#5dea8c", "#d9a0ff", "#ffffff", "#ffb27a", "#63f2e0", "#ff9fd6", "#a9b8ff")
+
+
+def write_report(out: str) -> str:
+    """Returns the report's path."""
+    manifest, path = out_folder.read_manifest(out), storage.join(out, REPORT_FILE)
+    if storage.exists(path) and storage.read(path, 0, len(SIGNATURE)) != SIGNATURE.encode():
+        raise BuildError(f"{path} was not written by anchorbeam, so it will not be replaced. Move it away.")
+    if not manifest.figures:
+        raise BuildError(f"The manifest in {out} has no figures. Run the same build again, which adds them.")
+    # These take seconds to import, which a refusal should not wait for.
+    from beam_pipeline.report.gallery import make_gallery
+    from beam_pipeline.report.plots import make_plots
+
+    recipe = Recipe.model_validate(manifest.recipe)
+    by_canvas = anchors.from_bytes(storage.read(storage.join(out, manifest.anchors))) if manifest.anchors else []
+    page = _template().render(
+        title=posixpath.basename(out),
+        manifest=manifest,
+        recipe=recipe,
+        reach=reach_iou(recipe.matching),
+        canvases=sorted({canvas for split in manifest.splits.values() for canvas in split.canvases}),
+        anchor_counts=[one.count for one in by_canvas],
+        size=filesize.decimal(sum(shard.bytes for split in manifest.splits.values() for shard in split.shards)),
+        findings=findings(manifest),
+        gallery=make_gallery(out, manifest, recipe, by_canvas),
+        plots=make_plots(manifest, recipe, by_canvas),
+        classes_listed=min(len(manifest.classes), CLASSES_LISTED),
+        colours=CLASS_COLOURS,
+    )
+    storage.write(path, (SIGNATURE + page).encode(errors="backslashreplace"))
+    return path
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("beam_pipeline.report", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    filters: dict[str, Any] = {"number": "{:,}".format, "tenths": "{:.1f}".format}
+    filters |= {name: getattr(wording, name) for name in ("printable", "short", "percent", "counted")}
+    environment.filters.update(filters)
+    return environment.get_template("page.html.j2")
