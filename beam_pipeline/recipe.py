@@ -75,6 +75,7 @@ class Grid(Part):
     )
     round_sizes: bool = False
     clip_sizes: bool = False
+    precision: Literal["float32", "float64"] = "float32"
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -256,7 +257,8 @@ class Recipe(Part):
         if matching.method in ("atss", "fcos"):
             _require(
                 not (grid.file or grid.shapes) and len(grid.scales) == len(grid.ratios) == len(grid.row_offsets) == 1,
-                f"matching.method={matching.method} needs one anchor a cell. Give one scale and one ratio",
+                f"matching.method={matching.method} needs one anchor a cell. Give one value each in anchors.scales, "
+                "anchors.ratios and anchors.row_offsets, and no anchors.shapes or anchors.file",
             )
         _require(
             matching.method != "fcos" or len(matching.ranges) == len(grid.strides) - 1,

@@ -48,7 +48,7 @@ class Expander:
         anchors = self.anchors.get(canvas, Anchors([]))
         flat = {key: batch[key] for key in _PASSED_ON if key in batch}
         if "positives" in batch:
-            flat |= dense_targets(batch, anchors.count, self.recipe)
+            flat |= dense_targets(batch, anchors, self.recipe)
         if self.recipe.task == "classification":
             flat |= {"label": batch["label"], "one_hot": self._one_hot(batch["label"])}
 

@@ -12,6 +12,8 @@ from runtime_loader.scatter import BACKGROUND
 
 Targets = dict[str, Any]
 
+GROUNDTRUTH_ROWS = 100  # what Model Garden and EfficientDet pad to; unlike them, nothing here is cut
+
 
 @dataclass(frozen=True)
 class Context:
@@ -57,7 +59,20 @@ def _or_minus_one(flat: Targets, values: tf.Tensor) -> tf.Tensor:
 
 def _original_yxyx(flat: Targets) -> tf.Tensor:
     scale, offset = (tf.tile(flat["image_info"][:, row, None], [1, 1, 2]) for row in (2, 3))
-    return _or_minus_one(flat, (_swap_axes(flat["boxes"]) + offset) / scale)
+    first, second = tf.split((_swap_axes(flat["boxes"]) + offset) / scale, 2, axis=2)
+    # Undoing a flip swaps the corners.
+    return _or_minus_one(flat, tf.concat([tf.minimum(first, second), tf.maximum(first, second)], axis=2))
+
+
+def _with_groundtruth_rows(flat: Targets) -> Targets:
+    rows = flat["labels"].shape[1]
+    more = tf.maximum(GROUNDTRUTH_ROWS - tf.shape(flat["labels"])[1], 0) if rows is None else GROUNDTRUTH_ROWS - rows
+    if rows is not None and more <= 0:
+        return flat
+    padding = [[0, 0], [0, more], [0, 0]]
+    return flat | {
+        key: tf.pad(flat[key], padding[: flat[key].shape.rank]) for key in ("boxes", "labels", "areas", "crowd")
+    }
 
 
 def _levels(flat: Targets, context: Context) -> Targets:
@@ -84,6 +99,7 @@ def _model_garden(flat: Targets, context: Context) -> Targets:
         "image_info": info,
     }
     if not context.training:
+        flat = _with_groundtruth_rows(flat)
         targets["groundtruths"] = {
             "source_id": flat["id"],
             "height": tf.cast(original_size[:, 0], tf.int64),
@@ -99,7 +115,7 @@ def _model_garden(flat: Targets, context: Context) -> Targets:
 
 
 def _efficientdet(flat: Targets, context: Context) -> Targets:
-    classes, valid = flat["classes"], _weight(flat["valid"])
+    flat, classes, valid = _with_groundtruth_rows(flat), flat["classes"], _weight(flat["valid"])
     mean_positives = tf.reduce_sum(_weight(classes > 0)) / tf.maximum(tf.reduce_sum(valid), 1.0)
     columns = [_weight(flat["crowd"]), _or_minus_one(flat, flat["areas"]), _weight(_or_minus_one(flat, flat["labels"]))]
     return {
@@ -109,7 +125,8 @@ def _efficientdet(flat: Targets, context: Context) -> Targets:
         "source_ids": flat["id"],
         "image_scales": 1 / tf.reduce_max(tf.abs(flat["image_info"][:, 2]), axis=1),
         "groundtruth_data": tf.concat([_original_yxyx(flat), tf.stack(columns, axis=2)], axis=2),
-        "image_masks": valid,
+        "image_masks": tf.zeros([classes.shape[0], 0]),  # segmentation masks, which no record holds
+        "valid": flat["valid"],
     }
 
 

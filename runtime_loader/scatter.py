@@ -4,16 +4,19 @@ from typing import Any
 
 import tensorflow as tf
 
+from runtime_loader.anchors import Anchors
+
 BACKGROUND = -1
 IGNORED = -2
+_CENTRE_ERROR = 0.01  # pixels: above float32's error in a centre that lies on the image's edge
 
 
-def dense_targets(batch: dict[str, tf.Tensor], anchor_count: int, recipe: Any) -> dict[str, tf.Tensor]:
+def dense_targets(batch: dict[str, tf.Tensor], anchors: Anchors, recipe: Any) -> dict[str, tf.Tensor]:
     """`classes`, `deltas`, `matches`, and `iou` or `centerness` where the recipe stores one.
 
     Scattering adds, and padding rows hold zeros, so they need no mask.
     """
-    shape = [batch["image"].shape[0], anchor_count]
+    shape = [batch["image"].shape[0], anchors.count]
     at, box_number, values = batch["positives"][:, :2], batch["positives"][:, 2], batch["positive_values"]
     label_of_number = tf.pad(batch["labels"], [[0, 0], [1, 0]])
     label = tf.gather_nd(label_of_number, tf.stack([at[:, 0], box_number], axis=1))
@@ -23,7 +26,8 @@ def dense_targets(batch: dict[str, tf.Tensor], anchor_count: int, recipe: Any) -
     if "ignored" in batch:
         ignored |= _covered(batch["ignored"], shape)
     if recipe.reader.sample and "seed" in batch:
-        ignored |= ~_sample(classes > 0, tf.equal(classes, 0) & ~ignored, recipe.reader.sample, batch["seed"])
+        negative = tf.equal(classes, 0) & ~ignored & _on_image(anchors, batch["place"])
+        ignored |= ~_sample(classes > 0, negative, recipe.reader.sample, batch["seed"])
         values = tf.where(tf.gather_nd(tf.cast(ignored, tf.float32), at)[:, None] > 0, 0.0, values)
 
     targets = {
@@ -42,6 +46,17 @@ def _covered(runs: tf.Tensor, shape: list[int]) -> tf.Tensor:
     edges = tf.concat([tf.stack([image, start], axis=1), tf.stack([image, stop], axis=1)], axis=0)
     steps = tf.scatter_nd(edges, tf.concat([ones, -ones], axis=0), [shape[0], shape[1] + 1])
     return tf.cumsum(steps, axis=1)[:, :-1] > 0.5
+
+
+def _on_image(anchors: Anchors, place: tf.Tensor) -> tf.Tensor:
+    """[B, N]: the anchors centred on the image. Sampling the canvas's padding would waste the negatives."""
+    top, left, height, width = (values[:, None, None] for values in tf.unstack(place, axis=1))
+    by_level = []
+    for level in anchors.levels:
+        y, x = level.y_edges.mean(axis=2) + _CENTRE_ERROR, level.x_edges.mean(axis=2) + _CENTRE_ERROR
+        rows, columns = (top <= y) & (top + height > y), (left <= x) & (left + width > x)
+        by_level.append(tf.reshape(rows[:, :, None] & columns[:, None], [-1, level.size]))
+    return tf.concat(by_level, axis=1)
 
 
 def _sample(positive: tf.Tensor, negative: tf.Tensor, sample: Any, seed: tf.Tensor) -> tf.Tensor:

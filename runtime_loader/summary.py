@@ -12,11 +12,17 @@ def write_images(tag: str, images: tf.Tensor, targets: Any, step: int | None, ma
     # Stretching each image's range undoes every normalisation well enough for the eye.
     images -= tf.reduce_min(images, [1, 2, 3], keepdims=True)
     images = tf.math.divide_no_nan(images, tf.reduce_max(images, [1, 2, 3], keepdims=True))
-    if isinstance(targets, dict) and "boxes" in targets and "crowd" in targets:
-        canvas = tf.cast(tf.tile(tf.shape(images)[1:3], [2]), tf.float32)
-        boxes = tf.gather(targets["boxes"][:max_images], [1, 0, 3, 2], axis=2) / canvas
-        boxes = tf.where(targets["labels"][:max_images, :, None] > 0, boxes, -1.0)
-        images = tf.image.draw_bounding_boxes(images, boxes, [[0.0, 1.0, 0.0]])
+    # Every layout with boxes in canvas pixels also has `crowd`.
+    if isinstance(targets, dict) and "crowd" in targets:
+        boxes = tf.cast(targets.get("boxes", targets.get("gtboxes_and_label"))[:max_images], tf.float32)
+        images = tf.map_fn(_outlined, (images, boxes), fn_output_signature=tf.float32)
     # tf.summary.image needs the tensorboard package, which a training host may lack. This is the op beneath it.
     summary = tf.raw_ops.ImageSummary(tag=tag, tensor=tf.cast(images * 255, tf.uint8), max_images=max_images)
     return tf.summary.experimental.write_raw_pb(summary, step=step)
+
+
+def _outlined(image_and_boxes: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
+    image, boxes = image_and_boxes
+    canvas = tf.cast(tf.tile(tf.shape(image)[:2], [2]), tf.float32)
+    corners = tf.gather(tf.boolean_mask(boxes, boxes[:, 2] > boxes[:, 0]), [1, 0, 3, 2], axis=1) / canvas
+    return tf.image.draw_bounding_boxes(image[None], corners[None], [[0.0, 1.0, 0.0]])[0]

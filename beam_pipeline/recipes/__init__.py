@@ -65,13 +65,16 @@ def _read(name: str, folder: Path, derived: tuple[Path, ...]) -> dict[str, Any]:
     keys = _parse(path.read_bytes(), f"The recipe {name}")
     if not isinstance(keys, dict):
         raise BuildError(f"The recipe {name} must hold keys and values. `anchorbeam recipes retinanet` shows one.")
-    # A recipe's files lie beside it.
     if isinstance(keys.get("anchors"), dict) and keys["anchors"].get("file"):
-        keys["anchors"]["file"] = str(path.parent / str(keys["anchors"]["file"]))
+        keys["anchors"]["file"] = _beside(path, str(keys["anchors"]["file"]))
     if keys.get("labels", "dense") not in ("dense", "source"):
-        keys["labels"] = str(path.parent / str(keys["labels"]))
+        keys["labels"] = _beside(path, str(keys["labels"]))
     base = _read(str(keys.pop("base")), path.parent, (*derived, path)) if "base" in keys else {}
     return _merged(base, {"name": path.stem} | keys)
+
+
+def _beside(recipe: Path, file: str) -> str:
+    return file if "://" in file else str(recipe.parent / file)
 
 
 def _merged(base: Any, changes: Any) -> Any:

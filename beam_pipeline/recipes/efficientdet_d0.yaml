@@ -6,6 +6,7 @@ image:
   box_inset: 1
 anchors:
   ratios: [1, 2, 0.5]
+  precision: float64
 views:
   count: 16
   scale_jitter: [0.1, 2.0]

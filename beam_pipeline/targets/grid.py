@@ -70,13 +70,14 @@ def _edges(grid: Grid, stride: int, side: int, lengths: np.ndarray, offsets: np.
     cells = math.ceil(side / stride)
     step = {"stride": stride, "even": side / cells, "floor": side // cells}[grid.spacing]
     positions = np.arange(cells)[:, None] + offsets
+    real = np.dtype(grid.precision).type
     if grid.units == "canvas":
-        centres, unit = positions.astype(np.float32) / np.float32(side / step), side
+        centres, unit = positions.astype(real) / real(side / step), side
     else:
-        centres, unit = (positions * step).astype(np.float32), 1
+        centres, unit = (positions * step).astype(real), 1
     halves = (np.minimum(lengths, side / unit) if grid.clip_sizes else lengths) / 2
-    halves = (np.round(halves) if grid.round_sizes else halves).astype(np.float32)
-    return np.stack([centres - halves, centres + halves], axis=2) * np.float32(unit)
+    halves = (np.round(halves) if grid.round_sizes else halves).astype(real)
+    return (np.stack([centres - halves, centres + halves], axis=2) * real(unit)).astype(np.float32)
 
 
 def from_table(table: np.ndarray, name: str) -> Anchors:

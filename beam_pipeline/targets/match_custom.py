@@ -13,11 +13,14 @@ from beam_pipeline.targets.matches import Matches
 
 def find(name: str) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
     try:
-        return pkgutil.resolve_name(name)
+        function = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise BuildError(
             f"matching.method {name} cannot be imported ({error}). Put its module on PYTHONPATH."
         ) from error
+    if not callable(function):
+        raise BuildError(f"matching.method {name} is not a function. Name one that takes anchors and boxes.")
+    return function
 
 
 def match(lattices: Lattices, boxes: np.ndarray, views: np.ndarray, rules: Matching) -> Matches:

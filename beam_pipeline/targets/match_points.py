@@ -57,7 +57,7 @@ def fcos(lattices: Lattices, boxes: np.ndarray, views: np.ndarray, rules: Matchi
     fits = (distances.min(axis=1) > 0) & (farthest >= bounds[level]) & (farthest <= bounds[level + 1])
     if rules.centre_radius:
         off_centre = np.abs(distances[:, :2] - distances[:, 2:]).max(axis=1) / 2
-        fits &= off_centre < rules.centre_radius * lattices.step.max(axis=0)[level]
+        fits &= off_centre < rules.centre_radius * lattices.length.max(axis=0)[level]
     box, slots = box[fits], (views[box] * lattices.anchors.count + anchor)[fits]
     won = winners(slots, -area(boxes)[box])
     return Matches(slots[won], box[won])
