@@ -12,7 +12,7 @@ class Action(StrEnum):
     REPAIRED = "repaired"
     DROPPED = "dropped box"
     REJECTED = "rejected image"
-    SKIPPED = "skipped"  # a file that is no example: an image with no label file, or the reverse
+    SKIPPED = "skipped"  # no example or box: an image with no label file, the reverse, or a point or line
     KEPT = "kept"  # nothing was changed, but the user should know
 
 

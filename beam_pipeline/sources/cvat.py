@@ -9,7 +9,7 @@ from beam_pipeline import storage
 from beam_pipeline.annotations import Box, ClassList, SourceItem
 from beam_pipeline.sources import limits, splits, text, xml_files
 from beam_pipeline.sources.image_index import ImageIndex
-from beam_pipeline.sources.labels import NO_BOX, Labels, Ledger, enclose
+from beam_pipeline.sources.labels import Labels, Ledger, enclose
 from beam_pipeline.sources.limits import Unreadable
 from beam_pipeline.sources.listing import Listing, Match, some
 from beam_pipeline.storage import File
@@ -72,7 +72,10 @@ def _image(file: File, element: Element, place: str, ledger: Ledger) -> SourceIt
     for count, shape in enumerate(element, 1):
         kind, shape_place = xml_files.tag(shape), f"{place}, shape {count}"
         if kind not in _WITH_AREA:
-            labels.drop(shape_place, f"<{kind}> outlines no area", NO_BOX)
+            labels.skip_shape(shape_place, f"<{kind}> outlines no area")
+            continue
+        if kind != "box" and not shape.get("label", "").strip():
+            labels.skip_shape(shape_place, f"<{kind}> has no label")
             continue
         try:
             corners = _corners(kind, shape)

@@ -10,7 +10,7 @@ from typing import Any
 from beam_pipeline.annotations import Box, SourceItem
 from beam_pipeline.sources import json_files, limits, per_image, text
 from beam_pipeline.sources.image_index import ImageIndex
-from beam_pipeline.sources.labels import NO_BOX, Labels, Ledger, enclose
+from beam_pipeline.sources.labels import Labels, Ledger, enclose
 from beam_pipeline.sources.limits import Unreadable
 from beam_pipeline.sources.listing import Listing, Match, counted
 from beam_pipeline.storage import File
@@ -48,7 +48,7 @@ def _parse(file: File, content: bytes) -> Labels:
     for count, entry in enumerate(document["shapes"], 1):
         shape, place = entry if isinstance(entry, dict) else {}, f"shape {count}"
         if shape.get("shape_type") in _WITHOUT_AREA:
-            labels.drop(place, f"a shape of type {shape['shape_type']} outlines no area", NO_BOX)
+            labels.skip_shape(place, f"a shape of type {shape['shape_type']} outlines no area")
             continue
         try:
             labels.boxes.append(Box(*_corners(shape), text.class_name(shape.get("label")), place=place))

@@ -34,6 +34,10 @@ class Labels:
     def drop(self, place: str, cause: object, kind: str = UNREADABLE_BOX) -> None:
         self.problems.append(Problem(self.file.name, place, kind, str(cause), Action.DROPPED))
 
+    def skip_shape(self, place: str, cause: str) -> None:
+        """Lists a shape that was never meant as a box, so it does not count toward --max-rejected."""
+        self.problems.append(Problem(self.file.name, place, NO_BOX, cause, Action.SKIPPED))
+
     def annotate(self, image: File, split: str) -> AnnotatedImage:
         return self.attach(image.name, StoredImage(image.path, image.version), split)
 

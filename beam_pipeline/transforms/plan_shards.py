@@ -27,7 +27,7 @@ class PlanShards(beam.PTransform):
         super().__init__()
         self._spec = spec
 
-    def expand(self, items: Any) -> tuple[Any, Any]:
+    def expand(self, items: Any) -> Any:
         plan = items | "Census" >> beam.CombineGlobally(_TakeCensus(self._spec)) | "Plan" >> beam.Map(_plan, self._spec)
         references = items | "Refer" >> beam.FlatMap(_refer, beam.pvalue.AsSingleton(plan), self._spec)
         earlier = (

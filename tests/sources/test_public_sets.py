@@ -21,7 +21,7 @@ NO_LABELS = "image with no label file"
             {"train": 4, "val": 2, "test": 2},
             7,
             0,
-            {"shape that gives no box": 8, "unreadable box": 1},
+            {"shape that gives no box": 9},
         ),
         ("format_fixtures/icdar_dataset", "icdar", {"train": 2}, 3, 0, {}),
         ("format_fixtures/kitti_dataset", "kitti", {"train": 2}, 5, 0, {}),

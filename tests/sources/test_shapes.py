@@ -45,11 +45,11 @@ def test_a_labelme_shape_becomes_its_box(tmp_path, kind, points):
 
 def test_shapes_with_no_area_are_listed(tmp_path):
     reading = read(tmp_path / "cvat", cvat('<points label="cat" points="1,2"/>'), ["a.jpg"])
-    assert reading.faults == [("annotations.xml", "image 4, shape 1", "shape that gives no box", Action.DROPPED)]
+    assert reading.faults == [("annotations.xml", "image 4, shape 1", "shape that gives no box", Action.SKIPPED)]
     reading = read(
         tmp_path / "labelme", labelme([{"label": "cat", "shape_type": "point", "points": [[1, 2]]}]), ["a.jpg"]
     )
-    assert reading.faults == [("a.json", "shape 1", "shape that gives no box", Action.DROPPED)]
+    assert reading.faults == [("a.json", "shape 1", "shape that gives no box", Action.SKIPPED)]
 
 
 def test_a_video_export_says_how_to_export_images(tmp_path):
