@@ -102,7 +102,7 @@ class Data:
             training: Shuffle and augment. Otherwise keep the order and take the plain view.
             seed: The same seed gives the same batches.
             epochs: None repeats without end, in full batches.
-            step: How many batches to leave out at the start, to resume a run.
+            step: How many steps to leave out at the start, to resume a run.
             drop_remainder: Leave out the last batch if it is not full.
             context: From `strategy.distribute_datasets_from_function`; each worker gets its own share.
             names: Add file names as `name`. Strings cannot go to a device, so the batches stay on the host.
@@ -112,8 +112,10 @@ class Data:
         splits = self._splits(split)
         shards = [shard for split in splits for shard in split.shards]
         self._check_present(shards)
-        worker, workers = (context.input_pipeline_id, context.num_input_pipelines) if context else (0, 1)
-        reading = order.Reading(batch_size, training, seed, epochs, step, drop_remainder, worker, workers)
+        share = context or tf.distribute.InputContext()
+        worker, workers = share.input_pipeline_id, share.num_input_pipelines
+        replicas = max(1, share.num_replicas_in_sync // workers)
+        reading = order.Reading(batch_size, training, seed, epochs, step, drop_remainder, worker, workers, replicas)
         slots = order.slots(self._folder, shards, len(self._canvases_of(splits)), reading)
         batches = compact.Batcher(self.recipe, self.canvases, capacities(splits, batch_size), reading).batches(slots)
         if not names:

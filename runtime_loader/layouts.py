@@ -90,8 +90,9 @@ def _model_garden(flat: Targets, context: Context) -> Targets:
     # Model Garden flips the original first, so its scale is positive and its offset lies in the flipped image.
     info = tf.stack([original_size, canvas, tf.abs(scale), offset - tf.minimum(scale, 0.0) * original_size], axis=1)
     anchors = tf.broadcast_to(context.anchors.table[:, [1, 0, 3, 2]], [*classes.shape, 4])
+    class_levels = context.by_level(tf.where(classes > 0, classes, -1))  # a GPU has no kernel to split int64
     targets = {
-        "cls_targets": context.by_level(tf.cast(tf.where(classes > 0, classes, -1), tf.int64)),
+        "cls_targets": {name: tf.cast(level, tf.int64) for name, level in class_levels.items()},
         "box_targets": context.by_level(flat["deltas"]),
         "anchor_boxes": context.by_level(anchors),
         "cls_weights": _weight(classes >= 0),

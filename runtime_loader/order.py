@@ -28,6 +28,7 @@ class Reading:
     drop_remainder: bool
     worker: int
     workers: int
+    replicas: int  # that this worker feeds; a step takes a batch for each
 
     def __post_init__(self) -> None:
         for name, least in (("batch_size", 1), ("step", 0), ("epochs", 1)):
@@ -51,45 +52,48 @@ class Slot(NamedTuple):
 
 def slots(folder: str, shards: Sequence[Shard], canvases: int, reading: Reading) -> tf.data.Dataset:
     """This worker's Slots. Each run of `batch_size` of them is a batch, on one canvas."""
-    size = reading.batch_size
+    size, batches_done = reading.batch_size, reading.step * reading.replicas
     total = sum(shard.records for shard in shards)
     start, stop = (total * worker // reading.workers for worker in (reading.worker, reading.worker + 1))
     if total < reading.workers and reading.epochs is None:
         raise ValueError(f"{total} images cannot be shared among {reading.workers} workers. Use fewer workers.")
 
     if canvases == 1:
-        first_epoch, skipped = divmod(reading.step * size, max(stop - start, 1))
+        first_epoch, skipped = divmod(batches_done * size, max(stop - start, 1))
         batches = _records(folder, shards, start, stop, first_epoch, reading).skip(skipped)
         batches = batches.batch(size, reading.drop_remainder)
     else:
         batches = _records(folder, shards, start, stop, 0, reading).group_by_window(
             lambda record, _: _canvas_of(record), lambda _, window: window.batch(size, reading.drop_remainder), size
         )
-        batches = batches.skip(reading.step)
+        batches = batches.skip(batches_done)
 
     batches = batches.map(lambda records, epochs: (records, epochs, tf.shape(records)[0]))
-    if reading.workers > 1 and reading.epochs is not None:
+    if reading.workers * reading.replicas > 1 and reading.epochs is not None:
         nothing = _shard_records(f"{folder}/{shards[0].file}", 0, 1).batch(1)
         nothing = nothing.map(lambda records: (records, tf.zeros([1], tf.int64), 0)).cache().repeat()
-        batches = batches.concatenate(nothing).take(max(0, _common_steps(total, canvases, reading) - reading.step))
+        steps = max(0, _common_steps(total, canvases, reading) - reading.step)
+        batches = batches.concatenate(nothing).take(steps * reading.replicas)
 
-    def fill(step: tf.Tensor, batch: tuple[tf.Tensor, tf.Tensor, tf.Tensor]) -> Slot:
+    def fill(rank: tf.Tensor, batch: tuple[tf.Tensor, tf.Tensor, tf.Tensor]) -> Slot:
         records, epochs, count = batch
         rows = tf.range(size)
         valid = rows < count
         source = tf.where(valid, rows, 0)
-        numbers = (step * reading.workers + reading.worker) * size + tf.cast(rows, tf.int64)
+        numbers = (rank * reading.workers + reading.worker) * size + tf.cast(rows, tf.int64)
         return Slot(tf.gather(records, source), tf.gather(epochs, source), valid, numbers)
 
-    return batches.enumerate(reading.step).map(fill).unbatch()
+    return batches.enumerate(batches_done).map(fill).unbatch()
 
 
 def _common_steps(total: int, canvases: int, reading: Reading) -> int:
     """A number of steps that every worker can take. Each further canvas may end in one more short batch."""
     assert reading.epochs is not None
     if reading.drop_remainder:
-        return total // reading.workers * reading.epochs // reading.batch_size - (canvases - 1)
-    return math.ceil(math.ceil(total / reading.workers) * reading.epochs / reading.batch_size) + canvases - 1
+        fewest = total // reading.workers * reading.epochs // reading.batch_size - (canvases - 1)
+        return fewest // reading.replicas
+    most = math.ceil(math.ceil(total / reading.workers) * reading.epochs / reading.batch_size) + canvases - 1
+    return math.ceil(most / reading.replicas)
 
 
 def _canvas_of(record: tf.Tensor) -> tf.Tensor:
