@@ -1,0 +1,30 @@
+"""Every speed and memory figure, as a Markdown table: python -m benchmarks COCO_FOLDER"""
+
+import argparse
+import importlib
+import os
+import tempfile
+from pathlib import Path
+
+from benchmarks.corpus import Corpus
+
+# The build's sections come first, so that the reader's buffers are not in memory beside them.
+SECTIONS = ("matching", "building", "scale", "reading", "ssd")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("coco", type=Path, help="COCO photos in the official layout; 100 of each split are used")
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
+    parser.add_argument("--rounds", type=int, default=3, help="turns for each contender; the median counts")
+    arguments = parser.parse_args()
+    os.environ.update(NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true", TF_CPP_MIN_LOG_LEVEL="3")
+    print("| Measure | anchorbeam | Compared with | Ratio | Target |\n|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory(prefix="anchorbeam-benchmark-") as scratch:
+        corpus = Corpus(arguments.coco, Path(scratch))
+        for section in arguments.only:
+            importlib.import_module(f"benchmarks.{section}").run(corpus, arguments.rounds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,123 @@
+"""Sources of any size, made from a folder of COCO photos in the official layout."""
+
+import itertools
+import json
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from beam_pipeline import tfrecord
+from runtime_loader import format
+
+
+class Photo(NamedTuple):
+    path: Path
+    height: int
+    width: int
+    annotations: list[dict[str, Any]]
+
+    @property
+    def corners(self) -> np.ndarray:
+        boxes = np.array([annotation["bbox"] for annotation in self.annotations], np.float32).reshape(-1, 4)
+        return np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
+
+
+class Corpus:
+    def __init__(self, coco: Path, scratch: Path) -> None:
+        self.scratch = scratch
+        self.photos: list[Photo] = []
+        for file in sorted(coco.glob("annotations/instances_*.json")):
+            labels, folder = json.loads(file.read_text()), coco.resolve() / file.stem.removeprefix("instances_")
+            self.categories = labels["categories"]
+            for image in labels["images"][:100]:
+                own = [annotation for annotation in labels["annotations"] if annotation["image_id"] == image["id"]]
+                self.photos.append(Photo(folder / image["file_name"], image["height"], image["width"], own))
+        if not self.photos:
+            raise SystemExit(f"{coco} has no annotations/instances_*.json.")
+
+    def cycle(self, count: int, photos: list[Photo] | None = None) -> list[Photo]:
+        return list(itertools.islice(itertools.cycle(photos or self.photos), count))
+
+    def source(self, name: str, photos: list[Photo], polygons: bool = False) -> Path:
+        """A COCO source with one split, whose images are links to the photos."""
+        folder = self.scratch / name
+        if not folder.exists():
+            (folder / "train2017").mkdir(parents=True)
+            (folder / "annotations").mkdir()
+            for number, photo in enumerate(photos):
+                (folder / "train2017" / f"{number}.jpg").symlink_to(photo.path)
+            with open(folder / "annotations" / "instances_train2017.json", "w") as file:
+                file.writelines(self._json(photos, polygons))
+        return folder
+
+    def _json(self, photos: list[Photo], polygons: bool) -> Iterator[str]:
+        images = [
+            {"id": number, "file_name": f"{number}.jpg", "height": photo.height, "width": photo.width}
+            for number, photo in enumerate(photos)
+        ]
+        yield f'{{"images": {json.dumps(images)}, "annotations": ['
+        owned = ((number, annotation) for number, photo in enumerate(photos) for annotation in photo.annotations)
+        for count, (number, annotation) in enumerate(owned):
+            changes = {"id": count, "image_id": number} | ({} if polygons else {"segmentation": []})
+            yield ("," if count else "") + json.dumps(annotation | changes, separators=(",", ":"))
+        yield f'], "categories": {json.dumps(self.categories)}}}'
+
+    def records(self, name: str, photos: list[Photo]) -> Path:
+        """The photos' own JPEGs under the Object Detection API's keys, as Model Garden's converter stores them."""
+        path = self.scratch / f"{name}.tfrecord"
+        with open(path, "wb") as file:
+            for number, photo in enumerate(photos):
+                edges = (photo.corners / ([photo.width, photo.height] * 2)).T.tolist()
+                record = tfrecord.encode_example(
+                    strings={format.ENCODED: [photo.path.read_bytes()], format.SOURCE_ID: [b"%d" % number]},
+                    floats=dict(zip(format.BOX_EDGES, edges, strict=True)),
+                    integers={
+                        format.HEIGHT: [photo.height],
+                        format.WIDTH: [photo.width],
+                        format.BOX_LABEL: [annotation["category_id"] for annotation in photo.annotations],
+                        format.BOX_CROWD: [annotation["iscrowd"] for annotation in photo.annotations],
+                    },
+                )
+                file.write(tfrecord.frame(record))
+        return path
+
+    @cached_property
+    def large_photos(self) -> list[Photo]:
+        """Some of the photos enlarged to 12 megapixels, with a little noise, as a camera's sensor adds."""
+        random, large = np.random.default_rng(0), []
+        for photo in self.photos[:12]:
+            zoom = (12e6 / (photo.height * photo.width)) ** 0.5
+            width, height = round(photo.width * zoom), round(photo.height * zoom)
+            pixels = np.asarray(Image.open(photo.path).convert("RGB").resize((width, height), Image.Resampling.BICUBIC))
+            noisy = pixels + random.integers(-4, 5, (height, width, 1), np.int16)
+            path = self.scratch / f"large-{photo.path.name}"
+            Image.fromarray(noisy.clip(0, 255).astype(np.uint8)).save(path, quality=92)
+            annotations = [own | {"bbox": [value * zoom for value in own["bbox"]]} for own in photo.annotations]
+            large.append(Photo(path, height, width, annotations))
+        return large
+
+    @property
+    def crowded_photo(self) -> Photo:
+        """The first photo with 1,000 random boxes."""
+        photo, random = self.photos[0], np.random.default_rng(0)
+        sizes = random.uniform(16, 80, (1000, 2))
+        boxes = np.hstack([random.random((1000, 2)) * ([photo.width, photo.height] - sizes), sizes])
+        category = self.categories[0]["id"]
+        return photo._replace(
+            annotations=[{"bbox": box, "category_id": category, "iscrowd": 0} for box in boxes.tolist()]
+        )
+
+    def dataset(self, name: str, source: Path, recipe: str = "retinanet", **overrides: Any) -> Path:
+        """Built for reading, so without the statistics."""
+        import beam_pipeline
+
+        out = self.scratch / f"{name}-out"
+        if not out.exists():
+            beam_pipeline.build(
+                source, out, beam_pipeline.load_recipe(recipe, {"statistics": False} | overrides), workers=1
+            )
+        return out

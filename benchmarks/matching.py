@@ -1,0 +1,69 @@
+"""The pruned matcher against a dense NumPy one, and what a further view costs the build."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from beam_pipeline import load_recipe
+from beam_pipeline.annotations import AnnotatedImage, Box
+from beam_pipeline.records import make_record
+from beam_pipeline.settings import Settings
+from beam_pipeline.spec import Spec
+from beam_pipeline.targets.assign import assign
+from benchmarks.corpus import Corpus
+from benchmarks.measure import Cost, interleaved, speed_row, timed
+from runtime_loader.format import BOX_ROW
+
+
+def dense_match(anchors: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """Each anchor's box, or -1, by the retinanet recipe's rules. It uses the faster of the two matrix layouts."""
+    if not len(boxes):
+        return np.full(len(anchors), -1)
+    (ax1, ay1, ax2, ay2), (x1, y1, x2, y2) = np.ascontiguousarray(anchors.T), boxes.T[:, :, None]
+    shared = np.maximum(np.minimum(ax2, x2) - np.maximum(ax1, x1), 0) * np.maximum(
+        np.minimum(ay2, y2) - np.maximum(ay1, y1), 0
+    )
+    iou = shared / ((ax2 - ax1) * (ay2 - ay1) + (x2 - x1) * (y2 - y1) - shared)
+    matches = np.where(iou.max(axis=0) >= 0.5, iou.argmax(axis=0), -1)
+    matches[iou.argmax(axis=1)[::-1]] = np.arange(len(boxes))[::-1]
+    return matches
+
+
+def run(corpus: Corpus, rounds: int) -> None:
+    spec = Spec.of("", load_recipe("retinanet"), Settings())
+    lattices, rules, count = spec.lattices(0), spec.recipe.matching, len(corpus.photos)
+    assert rules
+    views = [np.zeros(len(photo.annotations), BOX_ROW) for photo in corpus.photos]
+    for view, photo in zip(views, corpus.photos, strict=True):
+        view["corners"] = photo.corners * (640 / max(photo.height, photo.width))
+        positives, dense = assign(lattices, [view], rules)[0].positives, dense_match(lattices.table, view["corners"])
+        if not np.array_equal(positives["box"] - 1, dense[dense >= 0]):
+            raise SystemExit(f"The two matchers disagree on {photo.path}.")
+
+    examples = [
+        AnnotatedImage(
+            photo.path.name,
+            photo.path.read_bytes(),
+            [Box._make([*box, "thing", False, False, None, ""]) for box in photo.corners.tolist()],
+        )
+        for photo in corpus.photos
+    ]
+
+    def building(view_count: int) -> Callable[[], Cost]:
+        recipe = load_recipe("retinanet", {"views.count": view_count, "views.scale_jitter": (0.8, 1.2)})
+        jittered = Spec.of("", recipe, Settings())
+        return lambda: timed(
+            lambda: [make_record(one, bytes(one.image), {"thing": 1}, jittered) for one in examples], count
+        )  # type: ignore[arg-type]
+
+    contenders = {
+        "pruned": lambda: timed(lambda: [assign(lattices, [view], rules) for view in views], count),
+        "dense": lambda: timed(lambda: [dense_match(lattices.table, view["corners"]).size for view in views], count),
+        "2": building(2),
+        "16": building(16),
+    }
+    costs = interleaved(contenders, rounds)
+    speed_row("Matching one view, with its deltas, against a dense NumPy match", costs["pruned"], costs["dense"], 20)
+    speed_row(
+        "Each further jittered view, against one dense match", costs["16"].beyond(costs["2"], 14), costs["dense"], 12
+    )

@@ -1,0 +1,41 @@
+"""Pieces of work whose memory is measured in a process of their own: python -m benchmarks.probes NAME ARGUMENTS..."""
+
+import os
+import sys
+from pathlib import Path
+
+
+def _peak_megabytes() -> float:
+    """Unlike getrusage's figure, this one does not start at the parent's."""
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+def reader_memory(out: str, method: str) -> None:
+    import tensorflow as tf
+
+    import runtime_loader
+
+    list(tf.data.Dataset.range(2))
+    before = _peak_megabytes()
+    for _ in getattr(runtime_loader.load(out), method)("train", 8, training=True, epochs=None).take(250):
+        pass
+    print(_peak_megabytes() - before)
+
+
+def plan(source: str, out: str) -> None:
+    """The job as far as each shard's references, on all cores."""
+    import apache_beam as beam
+
+    from beam_pipeline import ReadAnnotatedImages, load_recipe, runners
+    from beam_pipeline.settings import Settings
+    from beam_pipeline.spec import Spec
+    from beam_pipeline.transforms.plan_shards import PlanShards
+
+    pipeline = runners.local_pipeline(runners.pipeline_options([]), os.cpu_count() or 1)
+    _, shards = pipeline | ReadAnnotatedImages(source) | PlanShards(Spec.of(out, load_recipe("retinanet"), Settings()))
+    _ = shards | beam.Map(lambda shard: len(list(shard[1])))
+    runners.run(pipeline)
+
+
+if __name__ == "__main__":
+    {"reader_memory": reader_memory, "plan": plan}[sys.argv[1]](*sys.argv[2:])  # type: ignore[operator]

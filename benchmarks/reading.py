@@ -1,0 +1,138 @@
+"""The reader against Model Garden's RetinaNet input, and against decoding alone. Batch 8, 640 px, random flip."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+import tensorflow as tf
+
+import runtime_loader
+from benchmarks import peers
+from benchmarks.corpus import Corpus
+from benchmarks.measure import Cost, interleaved, ratio_row, row, speed_row, timed
+from runtime_loader import format
+
+BATCH = 8
+IMAGES = 400
+JITTER = (0.8, 1.2)
+WARM_BATCHES = 24
+
+
+def model_garden(records: Path, jitter: tuple[float, float] = (1.0, 1.0)) -> tf.data.Dataset:
+    """Its real decoder and parser, with parallel maps, free order and prefetch, and float32 images."""
+    decoder = peers.model_garden("dataloaders.tf_example_decoder").TfExampleDecoder()
+    parser = peers.model_garden("dataloaders.retinanet_input").Parser(
+        output_size=[640, 640],
+        min_level=3,
+        max_level=7,
+        num_scales=3,
+        aspect_ratios=[0.5, 1.0, 2.0],
+        anchor_size=4.0,
+        aug_rand_hflip=True,
+        aug_scale_min=jitter[0],
+        aug_scale_max=jitter[1],
+        dtype="float32",
+    )
+    parse = parser.parse_fn(is_training=True)
+    examples = tf.data.TFRecordDataset(str(records)).repeat()
+    examples = examples.map(lambda record: parse(decoder.decode(record)), tf.data.AUTOTUNE, deterministic=False)
+    return examples.batch(BATCH, drop_remainder=True).prefetch(2)
+
+
+def decoding_alone(out: Path) -> tf.data.Dataset:
+    """The dataset's own JPEGs, from memory; the pixels are thrown away."""
+    key = {format.ENCODED: tf.io.FixedLenFeature([], tf.string)}
+    records = tf.data.TFRecordDataset([str(path) for path in out.glob("train-*.tfrecord")])
+    jpegs = tf.stack([tf.io.parse_single_example(record, key)[format.ENCODED] for record in records])
+    shapes = (
+        tf.data.Dataset.from_tensor_slices(jpegs).repeat().map(lambda jpeg: tf.shape(tf.io.decode_jpeg(jpeg, 3)), 4)
+    )
+    return shapes.batch(BATCH).prefetch(2)
+
+
+def compact(out: Path) -> tf.data.Dataset:
+    return runtime_loader.load(out).batches("train", BATCH, training=True, epochs=None, device=None)
+
+
+def turn_of(batches: tf.data.Dataset, count: int) -> Callable[[], Cost]:
+    """Times `count` batches, once those that were prefetched between turns are used up."""
+    iterator = iter(batches)
+
+    def take(count: int) -> None:
+        for _ in range(count):
+            next(iterator)
+
+    def turn() -> Cost:
+        take(6)
+        return timed(lambda: take(count), count * BATCH)
+
+    take(min(count, WARM_BATCHES))
+    return turn
+
+
+def run(corpus: Corpus, rounds: int) -> None:
+    photos = corpus.cycle(IMAGES)
+    source, records = corpus.source("reading", photos), corpus.records("reading", photos)
+    large = corpus.cycle(48, corpus.large_photos)
+    kept = corpus.dataset("kept", source)
+    jittered = corpus.dataset("jittered", source, **{"views.count": 16, "views.scale_jitter": JITTER})
+    crowded = corpus.source("crowded", [corpus.crowded_photo, *photos[1:]])
+    ours = {
+        "kept": compact(kept),
+        "reencoded": compact(corpus.dataset("reencoded", source, **{"image.reencode": True})),
+        "raw": compact(corpus.dataset("raw", source, **{"image.codec": "raw"})),
+        "jittered": compact(jittered),
+        "crowded": compact(corpus.dataset("crowded", crowded)),
+        "large": compact(corpus.dataset("large", corpus.source("large", large))),
+        "expanded": runtime_loader.load(kept).dataset("train", BATCH, training=True, epochs=None),
+        "decoding": decoding_alone(kept),
+    }
+    contenders = {name: turn_of(batches, IMAGES // BATCH) for name, batches in ours.items()} | {
+        "garden": turn_of(model_garden(records), 12),
+        "garden_jittered": turn_of(model_garden(records, JITTER), 12),
+        "garden_large": turn_of(model_garden(corpus.records("large", large)), 3),
+    }
+    costs = interleaved(contenders, rounds)
+    for measure, our_name, other_name, target in (
+        ("Compact reading against Model Garden, source JPEGs kept", "kept", "garden", 10),
+        ("The same, re-encoded", "reencoded", "garden", 13),
+        ("The same, raw pixels", "raw", "garden", 25),
+        ("The same, 16 jittered views", "jittered", "garden_jittered", 7),
+        ("The same, from 12-megapixel sources", "large", "garden_large", 30),
+        ("Fully expanded on the host, float32, against Model Garden", "expanded", "garden", 6),
+        ("Compact reading against decoding the same JPEGs alone", "kept", "decoding", 0.85),
+    ):
+        speed_row(measure, costs[our_name], costs[other_name], target)
+    slowed, usual = (1000 * costs[name].wall for name in ("crowded", "kept"))
+    ratio_row(f"Reading when one image in {IMAGES} has 1,000 boxes", slowed, usual, "ms", 1.1)
+    _sizes(kept, jittered)
+    _expanding(kept, rounds)
+
+
+def _sizes(kept: Path, jittered: Path) -> None:
+    two, sixteen = (json.loads((out / "manifest.json").read_text())["splits"]["train"] for out in (kept, jittered))
+    row_bytes = {"boxes": format.BOX_ROW, "positives": format.positive_row(False), "ignored": format.IGNORED_ROW}
+    target_bytes = sum(two["rows"][kind]["total"] * dtype.itemsize for kind, dtype in row_bytes.items())
+    a_view = target_bytes / (two["images"] * two["views"]) / 1000
+    row("Targets a view", f"{a_view:.2f} KB", "", "", "at most 6 KB", a_view <= 6)
+    large, small = (sum(shard["bytes"] for shard in split["shards"]) / 1e6 for split in (sixteen, two))
+    ratio_row("Shards with 16 jittered views against 2 views", large, small, "MB", 1.8)
+
+
+def _expanding(out: Path, rounds: int) -> None:
+    data = runtime_loader.load(out)
+    batch, expand = next(iter(compact(out))), tf.function(data.expand, jit_compile=True)
+    small, dense = (sum(part.numpy().nbytes for part in tf.nest.flatten(form)) / 1e6 for form in (batch, expand(batch)))
+    row(
+        "Bytes a batch for the device, compact against dense",
+        f"{small:.1f} MB",
+        f"{dense:.1f} MB",
+        f"{dense / small:.1f}x",
+    )
+    cost = interleaved({"expand": lambda: timed(lambda: [expand(batch) and None for _ in range(10)], 10)}, rounds)
+    row(
+        f"`expand` of one batch under XLA, on the {'GPU' if tf.config.list_logical_devices('GPU') else 'CPU'}",
+        cost["expand"],
+        "",
+        "",
+    )
