@@ -16,9 +16,14 @@ def write_images(tag: str, images: tf.Tensor, targets: Any, step: int | None, ma
     if isinstance(targets, dict) and "crowd" in targets:
         boxes = tf.cast(targets.get("boxes", targets.get("gtboxes_and_label"))[:max_images], tf.float32)
         images = tf.map_fn(_outlined, (images, boxes), fn_output_signature=tf.float32)
-    # tf.summary.image needs the tensorboard package, which a training host may lack. This is the op beneath it.
-    summary = tf.raw_ops.ImageSummary(tag=tag, tensor=tf.cast(images * 255, tf.uint8), max_images=max_images)
+    summary = _image_summary(tf.constant(tag), tf.cast(images * 255, tf.uint8), max_images)
     return tf.summary.experimental.write_raw_pb(summary, step=step)
+
+
+@tf.function(autograph=False, reduce_retracing=True)
+def _image_summary(tag: tf.Tensor, images: tf.Tensor, max_images: int) -> tf.Tensor:
+    """tf.summary.image needs the tensorboard package, which a training host may lack. This op runs only in a graph."""
+    return tf.raw_ops.ImageSummary(tag=tag, tensor=images, max_images=max_images)
 
 
 def _outlined(image_and_boxes: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
