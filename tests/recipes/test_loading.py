@@ -1,0 +1,95 @@
+"""Reading recipes, and refusing those that cannot work."""
+
+import re
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from beam_pipeline import BuildError, load_recipe
+from beam_pipeline.recipe import Recipe
+from beam_pipeline.recipes import _keys_of, built_in_names, parse_override, to_yaml
+from tests import datasets
+
+
+@pytest.mark.parametrize("name", built_in_names())
+def test_a_printed_recipe_loads_as_itself(name, tmp_path):
+    (tmp_path / "copy.yaml").write_text(to_yaml(load_recipe(name)))
+    assert load_recipe(tmp_path / "copy.yaml") == load_recipe(name)
+
+
+def test_the_guide_names_every_recipe_and_key():
+    guide = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text()
+    assert not {*built_in_names(), *_keys_of(Recipe)} - set(re.findall(r"`([\w.]+)`", guide))
+
+
+def test_bases_merge_key_by_key_and_overrides_come_last(tmp_path):
+    (tmp_path / "parent.yaml").write_text("base: ssd300\nviews: {count: 4}\nlabels: names.txt")
+    (tmp_path / "child.yaml").write_text("base: parent.yaml\nviews: {zoom_out: none}\nimage: {quality: 80}")
+    recipe = load_recipe(tmp_path / "child.yaml", dict([parse_override("image.quality=70")]))
+    assert (recipe.name, recipe.views.count, recipe.views.zoom_out, recipe.image.quality) == ("child", 4, None, 70)
+    assert recipe.anchors == load_recipe("ssd300").anchors and recipe.views.crop
+    assert recipe.labels == str(tmp_path / "names.txt")
+
+
+def test_a_url_in_a_recipe_file_stays_a_url(tmp_path):
+    (tmp_path / "own.yaml").write_text("anchors: {file: 'scheme://bucket/anchors.npy'}")
+    assert load_recipe(tmp_path / "own.yaml").anchors.file == "scheme://bucket/anchors.npy"
+
+
+@pytest.mark.parametrize(
+    ("recipe", "setting", "message"),
+    [
+        ("retinanet", "matching.negative=0.6", r"matching.negative \(0.6\) is above matching.positive.*Lower"),
+        ("retinanet", "image.size=[600,640]", r"image.size.*multiple of 128.*Use image.size=\[640, 640\]"),
+        ("retinanet", "image.size=[640]", r"image.size is \[640\]. It needs more values"),
+        ("retinanet", "image.codec=webp", "image.codec is 'webp'.*'jpeg', 'png' or 'raw'"),
+        ("retinanet", "views.count=0", "views.count is 0.*greater than or equal to 1"),
+        ("retinanet", "views.scale_jitter=[2,0.1]", r"views.scale_jitter is reversed.*\[low, high\]"),
+        ("retinanet", "views.scale_jitter=0.5", r"views.scale_jitter is 0.5.*\[a, b\]"),
+        ("retinanet", "anchors.ratios=[1,0]", "anchors.ratios is 0.*greater than 0"),
+        ("retinanet", "anchors.sizes=[32,64]", "anchors.sizes needs 5 values"),
+        ("retinanet", "matching.positive=.nan", "matching.positive is nan"),
+        ("retinanet", "matching.method=atss", "one anchor a cell.*anchors.scales"),
+        ("retinanet", "matching.method=hungarian", "matching.method.*Use iou, atss, fcos"),
+        ("retinanet", "reader.flip=true", "reader.flip.*Use views"),
+        ("ssd300", "anchors.strides=[8,16]", "anchors.shapes needs one list for each of the 2"),
+        ("fcos", "matching.ranges=[64]", "matching.ranges needs 4 values"),
+        ("atss", "image.max_side=500", "image.short_side.*Raise image.max_side"),
+        ("fpn_rpn", "anchors.file=a.npy", "anchors.file.*Set image.resize"),
+        ("sketchy", "views.count=4", "no anchors or views. Use image.margin"),
+        ("retinanet", "views.cuont=4", r"no key views.cuont. Did you mean views.count\?"),
+        ("retinanet", "matchng.negative=0.4", r"Did you mean matching.negative\?"),
+        ("ssd300", "reader.color.hue=0.1", r"Did you mean reader.colour.hue\?"),
+        ("ssd300", "views.crop.probabilty=1", r"Did you mean views.crop.probability\?"),
+        ("retinnet", "views.count=2", r"Did you mean retinanet\?"),
+        ("retinanet", "views.count", "KEY=VALUE"),
+        ("retinanet", "image.size=[1,", "image.size is not valid YAML"),
+    ],
+)
+def test_what_cannot_work_is_refused_with_the_key_and_the_cure(recipe, setting, message):
+    with pytest.raises(BuildError, match=message):
+        load_recipe(recipe, dict([parse_override(setting)]))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "keys and values"),
+        ("image: [", "not valid YAML"),
+        ("base: own.yaml", "its own base"),
+        ("bse: fcos", "base"),
+    ],
+)
+def test_a_bad_recipe_file_is_refused(tmp_path, content, message):
+    (tmp_path / "own.yaml").write_text(content)
+    with pytest.raises(BuildError, match=message):
+        load_recipe(tmp_path / "own.yaml")
+
+
+def test_a_detection_recipe_is_refused_on_data_with_no_boxes(tmp_path):
+    (tmp_path / "source").mkdir()
+    Image.new("RGB", (32, 32)).save(tmp_path / "source" / "0.png")
+    with pytest.raises(BuildError, match=r"no boxes.*unlabelled"):
+        datasets.build(tmp_path / "source", tmp_path / "out")
+    assert not list(tmp_path.glob("out/*.tfrecord"))
