@@ -14,10 +14,13 @@ from apache_beam.options.pipeline_options import (
     StandardOptions,
     TestOptions,
 )
+from apache_beam.portability.api import beam_provision_api_pb2
+from apache_beam.runners.portability.fn_api_runner.fn_runner import ExtendedProvisionInfo, FnApiRunner
 
 from beam_pipeline import dataflow, spark
 from beam_pipeline.problems import BuildError
 from beam_pipeline.spelling import nearest
+from beam_pipeline.worker_pool import worker_options
 
 # Beam's DirectRunner first tries to download Prism. FnApiRunner is the engine that it falls back on.
 LOCAL_RUNNER = "FnApiRunner"
@@ -88,7 +91,11 @@ def local_pipeline(options: PipelineOptions, workers: int) -> beam.Pipeline:
     """With one worker, it runs in this process."""
     mode = "multi_processing" if workers > 1 else "in_memory"
     chosen = {"runner": LOCAL_RUNNER, "direct_num_workers": workers, "direct_running_mode": mode}
-    return beam.Pipeline(options=_changed(options, chosen))
+    options = _changed(options, chosen)
+    # Left to itself, the runner tells its worker processes none of the options, such as where S3 is.
+    told = beam_provision_api_pb2.ProvisionInfo()
+    told.pipeline_options.update(worker_options(options))
+    return beam.Pipeline(FnApiRunner(provision_info=ExtendedProvisionInfo(told)), options)
 
 
 @contextlib.contextmanager

@@ -8,7 +8,8 @@ import contextlib
 import copy
 import io
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from http import HTTPStatus
 from typing import Any
 
 from apache_beam.io.aws import s3io
@@ -38,7 +39,22 @@ def _client() -> Any:
         if not _latest or _latest[0] is not options:
             _latest = options, s3io.S3IO(options=options or PipelineOptions([])).client
         # Beam's wrapper keeps one download's position; the connection pool inside it can be shared.
-        return copy.copy(_latest[1])
+        client = copy.copy(_latest[1])
+    client.get_object_metadata, client.list = map(_impatient, (client.get_object_metadata, client.list))
+    return client
+
+
+def _impatient(call: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """With no credentials, or no server at the endpoint, Beam would retry in silence for ten minutes."""
+
+    def impatient_call(request: Any) -> Any:
+        try:
+            return call(request)
+        except S3ClientError as error:
+            error.code = error.code or HTTPStatus.BAD_REQUEST
+            raise
+
+    return impatient_call
 
 
 @contextlib.contextmanager
@@ -88,6 +104,12 @@ def size_and_time(path: str) -> tuple[int, float]:
     with _os_errors(path):
         status = s3io.S3IO(_client())._status(path)
     return status["size"], status["last_updated"]
+
+
+def list_below(folder: str) -> list[tuple[str, int, float]]:
+    """Each object's path, size and time."""
+    with _os_errors(folder):
+        return [(path, *status) for path, status in s3io.S3IO(_client()).list_files(f"{folder}/", with_metadata=True)]
 
 
 def rename(path: str, new_path: str) -> None:

@@ -87,12 +87,12 @@ def list_files(folder: str) -> list[File]:
     """Every file below the folder, sorted by name; none if there is no such folder."""
     if is_local(folder):
         return sorted(_walk(folder, "", frozenset()))
-    listed = FileSystems.match([glob.escape(folder) + "/**"])[0].metadata_list
-    return sorted(
-        File(found.path[len(folder) + 1 :], found.path, found.size_in_bytes, found.last_updated_in_seconds)
-        for found in listed
-        if not found.path.endswith("/")
-    )
+    if folder.startswith(s3.PREFIX):
+        listed = s3.list_below(folder)
+    else:
+        matched = FileSystems.match([glob.escape(folder) + "/**"])[0].metadata_list
+        listed = [(found.path, found.size_in_bytes, found.last_updated_in_seconds) for found in matched]
+    return sorted(File(path[len(folder) + 1 :], path, size, time) for path, size, time in listed if path[-1] != "/")
 
 
 def _walk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[File]:

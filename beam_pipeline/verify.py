@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from beam_pipeline import out_folder, storage, tfrecord
+from beam_pipeline.index import read_index
 from runtime_loader import format
 from runtime_loader.manifest import Shard
 
@@ -13,16 +14,29 @@ def faults(out: str) -> Iterator[str]:
     """A sentence for each file that is missing or damaged."""
     manifest = out_folder.read_manifest(out)
     shards = [shard for split in manifest.splits.values() for shard in split.shards]
-    for name in filter(None, [manifest.anchors, *(shard.index for shard in shards)]):
-        if not storage.exists(storage.join(out, name)):
-            yield f"{name} is missing."
+    if manifest.anchors and not storage.exists(storage.join(out, manifest.anchors)):
+        yield f"{manifest.anchors} is missing."
     if manifest.transform and not storage.list_files(storage.join(out, manifest.transform)):
         yield f"{manifest.transform} is missing."
-    found = storage.read_ahead(partial(_fault, out), shards, remote=not storage.is_local(out))
-    yield from (f"{shard.file} {fault}." for shard, fault in zip(shards, found, strict=True) if fault)
+    for found in storage.read_ahead(partial(_faults_of, out), shards, remote=not storage.is_local(out)):
+        yield from (f"{name} {fault}." for name, fault in found.items() if fault)
 
 
-def _fault(out: str, shard: Shard) -> str | None:
+def _faults_of(out: str, shard: Shard) -> dict[str, str | None]:
+    return {shard.file: _shard_fault(out, shard), shard.index: _index_fault(storage.join(out, shard.index))}
+
+
+def _index_fault(path: str) -> str | None:
+    if not storage.exists(path):
+        return "is missing"
+    try:
+        read_index(path)
+    except (ValueError, TypeError):
+        return "is damaged"
+    return None
+
+
+def _shard_fault(out: str, shard: Shard) -> str | None:
     path = storage.join(out, shard.file)
     if not storage.exists(path):
         return "is missing"

@@ -18,9 +18,14 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.portability.api import beam_fn_api_pb2, beam_fn_api_pb2_grpc
 
 
+def worker_options(options: PipelineOptions) -> dict[str, Any]:
+    """As plain values, in the form that a worker process reads."""
+    return {"options": json.loads(json.dumps(options.get_all_options(drop_default=True), default=str))}
+
+
 class _Pool(beam_fn_api_pb2_grpc.BeamFnExternalWorkerPoolServicer):
     def __init__(self, options: PipelineOptions) -> None:
-        self._options = json.dumps({"options": options.get_all_options(drop_default=True)}, default=str)
+        self._options = json.dumps(worker_options(options))
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
 
     def StartWorker(self, request: Any, _context: Any) -> Any:
