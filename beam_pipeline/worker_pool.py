@@ -20,7 +20,8 @@ from apache_beam.portability.api import beam_fn_api_pb2, beam_fn_api_pb2_grpc
 
 def worker_options(options: PipelineOptions) -> dict[str, Any]:
     """As plain values, in the form that a worker process reads."""
-    return {"options": json.loads(json.dumps(options.get_all_options(drop_default=True), default=str))}
+    text = json.dumps(options.get_all_options(drop_default=True), default=str)
+    return {"options": json.loads(text, parse_int=str)}  # protobuf would make 2 into 2.0, which is no valid count
 
 
 class _Pool(beam_fn_api_pb2_grpc.BeamFnExternalWorkerPoolServicer):
