@@ -1,0 +1,35 @@
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from examples import detector
+from examples.shapes import write_shapes
+from tests import datasets
+
+RECIPE = Path(detector.__file__).with_name("tiny_retinanet.yaml")
+
+
+@pytest.fixture(scope="module")
+def shapes(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shapes")
+    write_shapes(folder / "source", images=80)
+    # On a canvas this small, a bar is a few pixels high.
+    datasets.build(folder / "source", folder / "out", RECIPE, {"image.size": [128, 160], "classes.drop": "bar"})
+    return folder / "out"
+
+
+@pytest.mark.parametrize("mode", ["fit", "compact"])
+def test_it_learns_to_find_shapes_in_images_it_has_not_seen(shapes, mode, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["detector", str(shapes), "--mode", mode, "--epochs", "32"])
+    detector.main()
+    # So short a run is chaotic: rounding alone moves AP50 between 0.35 and 0.75. An untrained net finds nothing.
+    assert float(re.search(r"AP50 ([\d.]+)", capsys.readouterr().out)[1]) > 0.15
+
+
+def test_a_missing_split_is_reported_before_training(shapes, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["detector", str(shapes), "--split", "test"])
+    with pytest.raises(SystemExit):
+        detector.main()
+    assert "splits are train, val" in capsys.readouterr().err
