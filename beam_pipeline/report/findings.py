@@ -75,7 +75,7 @@ def _coverage(manifest: Manifest, recipe: Recipe, matching: Matching) -> Iterato
                 "warning", f"{percent(lost, total)} of {short(name)} {claim} ({lost:,} of {total:,}); {cure}."
             )
         if others := [name for *_, name in poor[NAMES_LISTED:]]:
-            yield Finding("note", f"At least {MANY_MISSED:.0%} of the boxes also {claim} in {listed(others)}.")
+            yield Finding("note", f"In {listed(others)}, too, at least {MANY_MISSED:.0%} of the boxes {claim}.")
         if matching.positive > reach and forced:
             text = f"{percent(forced, boxes)} of all boxes stay below this recipe's IoU {matching.positive:g}"
             yield Finding("note", f"{text}, and are matched only by force.")

@@ -84,7 +84,7 @@ class _Reader:
 
     def pictures(self, places: Sequence[Place], training: bool) -> Iterator[Picture]:
         """Each place is read as a batch of one in an epoch of its own, so a repeated place goes through its views."""
-        reading = Reading(1, training, seed=0, epochs=1, step=0, drop_remainder=False, worker=0, workers=1)
+        reading = Reading(1, training, seed=0, epochs=1, step=0, drop_remainder=False, worker=0, workers=1, replicas=1)
         sizes = capacities(list(self._manifest.splits.values()), batch_size=1)
         numbers = np.arange(len(places), dtype=np.int64)
         columns: list[Any] = [tf.constant([self._record(at) for at in places]), numbers, numbers >= 0, numbers]
@@ -124,7 +124,7 @@ class _Reader:
         return record
 
     def _boxes(self, batch: dict[str, Any], targets: dict[str, np.ndarray], canvas: tuple[int, int]) -> list[DrawnBox]:
-        count, matching = np.count_nonzero(targets["labels"]), self._recipe.matching
+        count, matching = int(np.count_nonzero(targets["labels"])), self._recipe.matching
         corners, reach = targets["boxes"][:count], reach_iou(matching)
         positives = np.bincount(batch["positives"].numpy()[:, 2] if matching else [0], minlength=count + 1)[1:]
         best: list[Any] = [None] * count
@@ -147,7 +147,7 @@ class _Reader:
         if self._recipe.reader.normalise == "per_image":
             pixels = (image - image.min()) / (np.ptp(image) or 1) * 255
         else:
-            pixels = image * np.float32(self._expand.deviation) + np.float32(self._expand.mean)
+            pixels = image * np.array(self._expand.deviation) + np.array(self._expand.mean)
         picture, content = Image.fromarray(np.rint(pixels).clip(0, 255).astype(np.uint8)), io.BytesIO()
         picture.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
         picture.save(content, "JPEG", quality=85)

@@ -13,7 +13,6 @@ from beam_pipeline.report import wording
 from beam_pipeline.report.figures import reach_iou
 from beam_pipeline.report.findings import findings
 from runtime_loader import anchors
-from runtime_loader.manifest import Manifest
 
 REPORT_FILE = "report.html"
 SIGNATURE = "<!DOCTYPE html>\n<!-- Written by anchorbeam report, which replaces it. -->\n"

@@ -1,4 +1,4 @@
-"""The report's plots, from the manifest's figures. They are SVG with live text, so the browser's fonts set the names."""
+"""The report's plots, from the manifest's figures. They are SVG with live text, so the browser's fonts set names."""
 
 import base64
 import io

@@ -135,7 +135,7 @@ def recipe_text(recipe: Recipe, base: str, folder: str) -> str:
     else:
         keys = recipe.model_dump(mode="json", exclude_defaults=True)
     keys.pop("name", None)
-    if keys.get("labels", "dense") not in ("dense", "source"):
+    if keys.get("labels", "dense") not in ("dense", "source") and "://" not in keys["labels"]:
         keys["labels"] = os.path.relpath(keys["labels"], folder)
     return yaml.dump(keys, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
 

@@ -1,0 +1,81 @@
+import base64
+import json
+import os
+import re
+import shutil
+import subprocess
+from urllib.parse import unquote
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.report.awkward import FILE_NAME, NAMES, RARE_CLASSES, THIN
+
+PROBE = """<script id="probe">addEventListener("load", () => {
+  const all = selector => [...document.querySelectorAll(selector)];
+  const anchorsShown = () => all(".anchors").some(group => getComputedStyle(group).display != "none");
+  const seen = {
+    title: document.title,
+    sections: all("section").map(section => section.id),
+    injected: all("script:not(#probe), #injected, [onerror], #findings span b").length,
+    addresses: all("[src], [href]").map(tag => (tag.getAttribute("src") || tag.getAttribute("href")).slice(0, 11)),
+    plots: all("img").map(image => [image.naturalWidth, image.src]),
+    classes: all("#classes bdi").map(name => name.textContent),
+    files: all("#samples svg, #worst svg").map(picture => picture.getAttribute("aria-label")),
+    problems: all("#problems td").map(cell => cell.textContent).join(),
+    overflow: document.documentElement.scrollWidth - innerWidth,
+    anchors: [anchorsShown(), (all("#show-anchors")[0].click(), anchorsShown())],
+  };
+  document.body.textContent = "SEEN " + encodeURIComponent(JSON.stringify(seen)) + " END";
+})</script>"""
+
+
+@pytest.fixture
+def chromium(tmp_path):
+    if not (program := shutil.which("chromium")):
+        pytest.skip("chromium is not on PATH; scripts/install_chromium.sh installs it")
+    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
+    flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path / 'profile'}"]
+    flags += ["--host-resolver-rules=MAP * ~NOTFOUND"]
+    flags += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+
+    def run(page, *more):
+        command = [program, *flags, *more, page.as_uri()]
+        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=300).stdout
+
+    return run
+
+
+def test_names_stay_text_and_the_page_is_whole(awkward, chromium, tmp_path):
+    # Without its security policy, so that the probe runs, and so would anything that escaping let through.
+    page = re.sub('<meta http-equiv="Content-Security-Policy".*', "", (awkward / "report.html").read_text(), count=1)
+    (tmp_path / "probed.html").write_text(page + PROBE)
+    dom = chromium(tmp_path / "probed.html", "--dump-dom", "--window-size=600,900")
+    seen = json.loads(unquote(re.search(r"SEEN (\S+) END", dom)[1]))
+
+    assert (seen["title"], seen["injected"]) == ("out · anchorbeam report", 0)
+    assert seen["sections"] == ["findings", "gallery", "plots", "classes", "problems"]
+    assert set(seen["addresses"]) == {"data:image/"}
+    assert seen["classes"][:6] == [name.replace("\x1b", "\\x1b") for name in (THIN, *NAMES)]
+    assert len(seen["classes"]) == 6 + RARE_CLASSES
+    assert f"train/{FILE_NAME}" in seen["files"]
+    assert "was clipped to the 640x640 image" in seen["problems"]
+    assert seen["overflow"] <= 0
+    assert seen["anchors"] == [True, False]
+    assert [width > 0 for width, _ in seen["plots"]] == [True] * 6
+    plot = ElementTree.fromstring(base64.b64decode(seen["plots"][0][1].partition(",")[2]))
+    assert {THIN, NAMES[3]} <= set(plot.itertext())
+
+
+def test_the_page_as_written_paints_its_pictures_and_plots(awkward, chromium, tmp_path):
+    chromium(awkward / "report.html", f"--screenshot={tmp_path / 'page.png'}", "--window-size=1240,3800")
+    pixels = np.asarray(Image.open(tmp_path / "page.png").convert("RGB"), np.int16)
+
+    def count(colour, within):
+        return (np.abs(pixels - colour).max(axis=2) <= within).sum()
+
+    assert count((100, 100, 100), 35) > 500_000  # the images
+    assert count((0xFF, 0x51, 0x47), 5) > 1000  # poorly covered boxes
+    assert count((0x2F, 0x6F, 0xDB), 0) > 10_000  # bars
