@@ -44,7 +44,7 @@ def write_shard(tasks: Sequence[Task], label_of: Mapping[str, int], spec: Spec) 
         progress.advance(spec.progress_file, len(tasks))
         return name, index, 0
 
-    def fetch(task: Task) -> Outcome | bytes:
+    def fetch(task: Task) -> Outcome | bytes | int:
         reference, earlier = task
         return (earlier and _copy(earlier, spec.out)) or fetch_image(reference.example)
 
@@ -53,7 +53,7 @@ def write_shard(tasks: Sequence[Task], label_of: Mapping[str, int], spec: Spec) 
     entries, sha256, size, decoded, shard = [], hashlib.sha256(), 0, 0, None
     with storage.PendingFile(spec.out) as pending:
         for (reference, _), outcome in zip(tasks, fetched, strict=True):
-            if isinstance(outcome, bytes):
+            if not isinstance(outcome, Outcome):
                 outcome = make_record(reference.example, outcome, label_of, spec)
                 decoded += 1
             framed = tfrecord.frame(outcome.record) if outcome.record else b""

@@ -2,20 +2,24 @@
 
 import contextlib
 import io
+import math
+import struct
 import warnings
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from beam_pipeline.imaging import jpeg
 from beam_pipeline.problems import RejectedImage
 from runtime_loader.canvas import Size
 
 MAX_PIXELS = 178_000_000  # just under Pillow's own refusal
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "JPEG2000")
-END_OF_JPEG = b"\xff\xd9"
 
 
 class Orientation(NamedTuple):
@@ -42,62 +46,64 @@ class Photo:
     """An image whose header has been read. Raises RejectedImage, here or in `pixels`, if it cannot be used."""
 
     def __init__(self, content: bytes, raw_size: Size | None = None) -> None:
-        self.content = content
         self.flaw = ""  # what the decoder got past, once `pixels` has run
+        self._content, self._raw_size = content, raw_size
         if raw_size and (len(content) != raw_size[0] * raw_size[1] * 3 or not content):
             raise RejectedImage("damaged image", f"{len(content)} bytes are not {raw_size[1]}x{raw_size[0]} RGB pixels")
         with _rejecting(content):
-            if raw_size:
-                self._image = Image.frombytes("RGB", raw_size[::-1], content)
-            else:
-                self._image = Image.open(io.BytesIO(content), formats=FORMATS)
-            if self._image.width * self._image.height > MAX_PIXELS:
+            self._plain = None if raw_size else jpeg.as_plain(content)
+            self._stored_size = self._plain.size if self._plain else (self._image.height, self._image.width)
+            if math.prod(self._stored_size) > MAX_PIXELS:
                 raise Image.DecompressionBombError
             self.orientation = self._exif_orientation()
-        self.size = self._turned((self._image.height, self._image.width))  # upright
+        height, width = self._stored_size
+        self.size = (width, height) if self.orientation.transpose else (height, width)  # upright
 
     @property
-    def is_plain_jpeg(self) -> bool:
-        """Whether the file can be stored as it is. A progressive one would be decoded slowly at every epoch."""
-        image = self._image
-        plain = image.format == "JPEG" and image.mode == "RGB" and "progressive" not in image.info
-        return plain and self.orientation == UPRIGHT and not self.flaw
+    def reusable_jpeg(self) -> bytes | None:
+        """The file without its metadata, if it can be stored so. A progressive one would be slow at every epoch."""
+        return self._plain.without_metadata if self._plain and self.orientation == UPRIGHT and not self.flaw else None
 
     def pixels(self, at_least: Size) -> np.ndarray:
         """[h, w, 3] uint8. A large JPEG is decoded at a half, quarter or eighth, but no smaller than `at_least`."""
-        with _rejecting(self.content):
-            is_jpeg = self._image.format in ("JPEG", "MPO") and self._image.mode in ("RGB", "L")
+        with _rejecting(self._content):
+            is_jpeg = self._plain or (self._image.format in ("JPEG", "MPO") and self._image.mode in ("RGB", "L"))
             pixels = self._jpeg(at_least) if is_jpeg else _to_rgb(self._image)
-        if self.orientation.transpose:
-            pixels = pixels.swapaxes(0, 1)
-        return np.ascontiguousarray(
-            pixels[:: -1 if self.orientation.flip_y else 1, :: -1 if self.orientation.flip_x else 1]
-        )
+        transpose, flip_x, flip_y = self.orientation
+        pixels = cv2.transpose(pixels) if transpose else pixels
+        pixels = cv2.flip(pixels, 1) if flip_x else pixels
+        return cv2.flip(pixels, 0) if flip_y else pixels
 
-    def _turned(self, size: Size) -> Size:
-        return (size[1], size[0]) if self.orientation.transpose else size
+    @cached_property
+    def _image(self) -> Image.Image:
+        if self._raw_size:
+            return Image.frombytes("RGB", self._raw_size[::-1], self._content)
+        return Image.open(io.BytesIO(self._content), formats=FORMATS)
 
     def _exif_orientation(self) -> Orientation:
-        if self._image.format == "TIFF":  # Pillow turns these itself
-            return UPRIGHT
         try:
-            return _BY_EXIF_VALUE.get(self._image.getexif().get(ExifTags.Base.Orientation, 1), UPRIGHT)
-        except SyntaxError:  # viewers show an image with unreadable EXIF as it is stored
+            tags = Image.Exif()
+            if self._plain:
+                tags.load(self._plain.exif)
+            elif self._image.format != "TIFF":  # Pillow turns these itself
+                tags = self._image.getexif()
+            return _BY_EXIF_VALUE.get(tags.get(ExifTags.Base.Orientation, 1), UPRIGHT)
+        except (SyntaxError, struct.error):  # viewers show an image with unreadable EXIF as it is stored
             return UPRIGHT
 
     def _jpeg(self, at_least: Size) -> np.ndarray:
         spare = min(side // wanted for side, wanted in zip(self.size, at_least, strict=True))
         # Only these divisors have fast transforms.
         divisor = next(divisor for divisor in (8, 4, 2, 1) if divisor <= max(spare, 1))
-        least = {"min_height": -(-self._image.height // divisor), "min_width": -(-self._image.width // divisor)}
-        scaling = least if divisor > 1 else {}
+        height, width = (math.ceil(side / divisor) for side in self._stored_size)
+        scaling = {"min_height": height, "min_width": width} if divisor > 1 else {}
         try:
-            return simplejpeg.decode_jpeg(self.content, **scaling)
+            return simplejpeg.decode_jpeg(self._content, **scaling)
         except ValueError as error:
             self.flaw = str(error)
         # Cameras write harmless flaws, such as stray bytes or no end marker. Lost pixel data is never harmless.
         try:
-            return simplejpeg.decode_jpeg(self.content + END_OF_JPEG, **scaling)
+            return simplejpeg.decode_jpeg(self._content + jpeg.END, **scaling)
         except ValueError as error:
             if any(loss in str(error).lower() for loss in ("premature end", "bad huffman", "instead of rst")):
                 raise

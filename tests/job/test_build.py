@@ -162,3 +162,11 @@ def test_the_public_datasets_give_their_true_counts(shared_data, tmp_path):
         totals = [sum(split[key] for split in overview["splits"].values()) for key in ("images", "boxes")]
         assert (*totals, len(overview["classes"])) == (images, boxes, classes)
     assert [problem["kind"] for problem in problems(tmp_path / "voc_bccd")] == ["box with no area"] * 2
+
+
+def test_a_file_past_the_limit_is_rejected_unread(tmp_path):
+    write_rectangles(tmp_path / "in", {"train": 2}, TINY)
+    with open(tmp_path / "in/train/0000.png", "r+b") as file:
+        file.truncate(2**36)  # sparse, and far more than would fit in memory
+    assert build(tmp_path / "in", tmp_path / "out", overrides=SMALL, max_rejected=0.5)["rejected"] == 1
+    assert "limit of 1024 MB" in problems(tmp_path / "out")[0]["cause"]
