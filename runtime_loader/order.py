@@ -52,38 +52,34 @@ class Slot(NamedTuple):
 
 def slots(folder: str, shards: Sequence[Shard], canvases: int, reading: Reading) -> tf.data.Dataset:
     """This worker's Slots. Each run of `batch_size` of them is a batch, on one canvas."""
-    size, batches_done = reading.batch_size, reading.step * reading.replicas
-    total = sum(shard.records for shard in shards)
+    size, rows_a_step = reading.batch_size, reading.batch_size * reading.replicas
+    rows_done, total = reading.step * rows_a_step, sum(shard.records for shard in shards)
     start, stop = (total * worker // reading.workers for worker in (reading.worker, reading.worker + 1))
     if total < reading.workers and reading.epochs is None:
         raise ValueError(f"{total} images cannot be shared among {reading.workers} workers. Use fewer workers.")
 
+    def whole_batch(_: tf.Tensor, rows: tf.data.Dataset) -> tf.data.Dataset:
+        if reading.drop_remainder:
+            return rows.batch(size, drop_remainder=True).unbatch()
+        return rows.concatenate(_filler(rows.map(lambda record, *_: record))).take(size)
+
     if canvases == 1:
-        first_epoch, skipped = divmod(batches_done * size, max(stop - start, 1))
-        batches = _records(folder, shards, start, stop, first_epoch, reading).skip(skipped)
-        batches = batches.batch(size, reading.drop_remainder)
+        first_epoch, skipped = divmod(rows_done, max(stop - start, 1))
+        rows = _rows(folder, shards, start, stop, first_epoch, reading).skip(skipped)
     else:
-        batches = _records(folder, shards, start, stop, 0, reading).group_by_window(
-            lambda record, _: _canvas_of(record), lambda _, window: window.batch(size, reading.drop_remainder), size
-        )
-        batches = batches.skip(batches_done)
+        rows = _rows(folder, shards, start, stop, 0, reading).group_by_window(_canvas_of, whole_batch, size)
+        rows = rows.skip(rows_done)
+    if reading.epochs is not None and (canvases == 1 or reading.workers * reading.replicas > 1):
+        rows = rows.concatenate(_filler(_shard_records(f"{folder}/{shards[0].file}", 0, 1)))
+        rows = rows.take(max(0, _common_steps(total, canvases, reading) * rows_a_step - rows_done))
+    return rows.enumerate(rows_done).map(lambda rank, row: Slot(*row, rank * reading.workers + reading.worker))
 
-    batches = batches.map(lambda records, epochs: (records, epochs, tf.shape(records)[0]))
-    if reading.workers * reading.replicas > 1 and reading.epochs is not None:
-        nothing = _shard_records(f"{folder}/{shards[0].file}", 0, 1).batch(1)
-        nothing = nothing.map(lambda records: (records, tf.zeros([1], tf.int64), 0)).cache().repeat()
-        steps = max(0, _common_steps(total, canvases, reading) - reading.step)
-        batches = batches.concatenate(nothing).take(steps * reading.replicas)
 
-    def fill(rank: tf.Tensor, batch: tuple[tf.Tensor, tf.Tensor, tf.Tensor]) -> Slot:
-        records, epochs, count = batch
-        rows = tf.range(size)
-        valid = rows < count
-        source = tf.where(valid, rows, 0)
-        numbers = (rank * reading.workers + reading.worker) * size + tf.cast(rows, tf.int64)
-        return Slot(tf.gather(records, source), tf.gather(epochs, source), valid, numbers)
-
-    return batches.enumerate(batches_done).map(fill).unbatch()
+def _filler(records: tf.data.Dataset) -> tf.data.Dataset:
+    """Rows that are not valid, without end. They hold a real record, so that decoding needs no special case."""
+    return records.take(1).flat_map(
+        lambda record: tf.data.Dataset.from_tensors((record, tf.zeros([], tf.int64), False)).repeat()
+    )
 
 
 def _common_steps(total: int, canvases: int, reading: Reading) -> int:
@@ -96,14 +92,14 @@ def _common_steps(total: int, canvases: int, reading: Reading) -> int:
     return math.ceil(most / reading.replicas)
 
 
-def _canvas_of(record: tf.Tensor) -> tf.Tensor:
+def _canvas_of(record: tf.Tensor, *_: tf.Tensor) -> tf.Tensor:
     return tf.io.parse_single_example(record, {format.CANVAS: tf.io.FixedLenFeature([], tf.int64)})[format.CANVAS]
 
 
-def _records(
+def _rows(
     folder: str, shards: Sequence[Shard], start: int, stop: int, first_epoch: int, reading: Reading
 ) -> tf.data.Dataset:
-    """(record, epoch) pairs. An epoch lays the shards end to end, and a worker takes from `start` to `stop` of that."""
+    """(record, epoch, True). An epoch lays the shards end to end, and a worker takes from `start` to `stop`."""
     all_paths = tf.constant([f"{folder}/{shard.file}" for shard in shards])
     all_counts = tf.constant([shard.records for shard in shards], tf.int64)
     record_bytes = sum(shard.bytes for shard in shards) / sum(shard.records for shard in shards)
@@ -125,7 +121,7 @@ def _records(
         )
         if reading.training:
             records = _shuffled(records, max(1, min(stop - start, int(SHUFFLE_BYTES / record_bytes))), seed)
-        return tf.data.Dataset.zip(records, tf.data.Dataset.from_tensors(epoch).repeat())
+        return records.map(lambda record: (record, epoch, True))
 
     return tf.data.Dataset.range(first_epoch, reading.epochs or tf.int64.max).flat_map(one_epoch)
 
