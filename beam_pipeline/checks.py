@@ -6,15 +6,13 @@ from typing import NamedTuple
 
 from beam_pipeline.annotations import AnnotatedImage, Box
 from beam_pipeline.imaging.decode import UPRIGHT, Orientation
-from beam_pipeline.problems import Action, Problem, RejectedImage
+from beam_pipeline.problems import CLIPPED, Action, Problem, RejectedImage
 from runtime_loader.canvas import Size
 
 MAX_BOXES = 20_000
 ROUNDING_OVERSHOOT = 1.0  # pixels past the edge that are clipped without a word
 LEAST_SIDE = 1e-3  # pixels; float32 cannot hold less on a large canvas
 SAME_SHAPE = 0.01
-
-CLIPPED = "box over the edge"
 
 
 class Checked(NamedTuple):

@@ -26,8 +26,10 @@ class Problem(NamedTuple):
     action: Action
 
 
-# The build warns when this kind covers most of the images.
+# The kinds that the findings look for.
 NO_LABEL_FILE = "image with no label file"
+LEAK = "image in several splits"
+CLIPPED = "box over the edge"
 
 
 class RejectedImage(Exception):

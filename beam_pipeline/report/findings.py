@@ -3,15 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from beam_pipeline.problems import NO_LABEL_FILE, Action
+from beam_pipeline.problems import CLIPPED, LEAK, NO_LABEL_FILE, Action
 from beam_pipeline.recipe import Matching, Recipe
 from beam_pipeline.report.figures import SIZE_BINS_AN_OCTAVE, reach_iou
 from beam_pipeline.report.wording import NAMES_LISTED, counted, listed, percent, short
 from runtime_loader.manifest import Manifest
-
-# Kinds of problem. The modules that report them load Beam and the image decoders.
-LEAK = "image in several splits"
-CLIPPED = "box over the edge"
 
 MANY_MISSED = 0.1
 MANY_UNMATCHED = 0.02

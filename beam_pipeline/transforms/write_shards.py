@@ -8,13 +8,11 @@ from typing import Any
 import apache_beam as beam
 
 from beam_pipeline.draft import Tally, write_draft
-from beam_pipeline.problems import Action, Problem
+from beam_pipeline.problems import LEAK, Action, Problem
 from beam_pipeline.shard_writer import write_shard
 from beam_pipeline.spec import Spec
 from beam_pipeline.transforms.plan_shards import PlanShards
 from beam_pipeline.transforms.select import Limit, Resplit
-
-LEAK = "image in several splits"
 
 
 class WriteShards(beam.PTransform):
