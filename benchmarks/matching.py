@@ -40,6 +40,9 @@ def run(corpus: Corpus, rounds: int) -> None:
         if not np.array_equal(positives["box"] - 1, dense[dense >= 0]):
             raise SystemExit(f"The two matchers disagree on {photo.path}.")
 
+    with_flips = [(view, view.copy()) for view in views]
+    for view, flipped in with_flips:
+        flipped["corners"][:, ::2] = 640 - view["corners"][:, 2::-2]
     examples = [
         AnnotatedImage(
             photo.path.name,
@@ -57,13 +60,16 @@ def run(corpus: Corpus, rounds: int) -> None:
         )  # type: ignore[arg-type]
 
     contenders = {
-        "pruned": lambda: timed(lambda: [assign(lattices, [view], rules) for view in views], count),
+        "both views": lambda: timed(lambda: [assign(lattices, pair, rules) for pair in with_flips], 2 * count),
+        "one view": lambda: timed(lambda: [assign(lattices, [view], rules) for view in views], count),
         "dense": lambda: timed(lambda: [dense_match(lattices.table, view["corners"]).size for view in views], count),
         "2": building(2),
         "16": building(16),
     }
     costs = interleaved(contenders, rounds)
-    speed_row("Matching one view, with its deltas, against a dense NumPy match", costs["pruned"], costs["dense"], 20)
+    measure = "Matching and coding a view as the build does, two in a call, against a dense NumPy match"
+    speed_row(measure, costs["both views"], costs["dense"], 20)
+    speed_row("The same, one view in a call", costs["one view"], costs["dense"])
     speed_row(
         "Each further jittered view, against one dense match", costs["16"].beyond(costs["2"], 14), costs["dense"], 12
     )

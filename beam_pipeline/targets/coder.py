@@ -11,13 +11,13 @@ def deltas(anchors: np.ndarray, boxes: np.ndarray, rules: Matching) -> np.ndarra
     anchors, boxes = anchors.astype(np.float64), boxes.astype(np.float64)
     if rules.deltas == "ltrb":
         return (edge_distances(anchors, boxes) * rules.weights).astype(np.float32)
-    ax1, ay1, ax2, ay2 = anchors.T
-    x1, y1, x2, y2 = boxes.T
-    width, height = ax2 - ax1, ay2 - ay1
-    dx, dy = (x1 + x2 - ax1 - ax2) / 2 / width, (y1 + y2 - ay1 - ay2) / 2 / height
-    dw, dh = np.log((x2 - x1) / width), np.log((y2 - y1) / height)
-    ordered = (dx, dy, dw, dh) if rules.deltas == "xywh" else (dy, dx, dh, dw)
-    return (np.stack(ordered, axis=1) * rules.weights).astype(np.float32)
+    # Rows of P values, since NumPy is slow on a last axis of 2.
+    order = [0, 1, 2, 3] if rules.deltas == "xywh" else [1, 0, 3, 2]
+    anchors, boxes = anchors.T.take(order, axis=0), boxes.T.take(order, axis=0)
+    size = anchors[2:] - anchors[:2]
+    shift = (boxes[:2] + boxes[2:] - anchors[:2] - anchors[2:]) / 2 / size
+    coded = np.concatenate([shift, np.log((boxes[2:] - boxes[:2]) / size)])
+    return (coded.T * rules.weights).astype(np.float32)
 
 
 def quality(anchors: np.ndarray, boxes: np.ndarray, rules: Matching) -> np.ndarray:

@@ -39,13 +39,13 @@ class Lattices:
 
         Returns each hit's query and anchor, ordered by query.
         """
-        origin, step = self.origin[:, lattice], self.step[:, lattice]
+        by_axis = (self.origin, self.step, self.last_cell, self.pitch)
+        origin, step, last_cell, pitch = (values.take(lattice, axis=1) for values in by_axis)
         start = np.maximum(np.ceil((low - origin) / step), 0).astype(np.int64)
-        stop = np.minimum(np.floor((high - origin) / step), self.last_cell[:, lattice]).astype(np.int64)
+        stop = np.minimum(np.floor((high - origin) / step), last_cell).astype(np.int64)
         columns, rows = np.maximum(stop - start + 1, 0)
         counts = columns * rows
-        query = np.repeat(np.arange(len(counts)), counts)
-        row, column = np.divmod(np.arange(len(query)) - (np.cumsum(counts) - counts)[query], columns[query])
-        pitch = self.pitch[:, lattice]
+        query = np.arange(len(counts)).repeat(counts)
+        row, column = np.divmod(np.arange(len(query)) - (counts.cumsum() - counts)[query], columns[query])
         corner = self.first[lattice] + start[0] * pitch[0] + start[1] * pitch[1]
         return query, corner[query] + column * pitch[0][query] + row * pitch[1][query]
