@@ -14,7 +14,7 @@ def write_images(tag: str, images: tf.Tensor, targets: Any, step: int | None, ma
     images = tf.math.divide_no_nan(images, tf.reduce_max(images, [1, 2, 3], keepdims=True))
     # Every layout with boxes in canvas pixels also has `crowd`.
     if isinstance(targets, dict) and "crowd" in targets:
-        boxes = tf.cast(targets.get("boxes", targets.get("gtboxes_and_label"))[:max_images], tf.float32)
+        boxes = tf.cast(targets["boxes" if "boxes" in targets else "gtboxes_and_label"][:max_images], tf.float32)
         images = tf.map_fn(_outlined, (images, boxes), fn_output_signature=tf.float32)
     summary = _image_summary(tf.constant(tag), tf.cast(images * 255, tf.uint8), max_images)
     return tf.summary.experimental.write_raw_pb(summary, step=step)

@@ -91,3 +91,11 @@ def test_samples_are_fresh_and_seeded(sampled):
     np.testing.assert_array_equal(first, again)
     assert len({(classes > 0).tobytes() for classes in [*first, *other]}) == 6
     assert len({(classes == 0).tobytes() for classes in [*first, *other]}) == 6
+
+
+def test_sampling_and_colour_compile(sampled, jittered):
+    _, targets = next(sampled.dataset("train", 4, training=True, layout="fpn").as_numpy_iterator())
+    assert (targets["rpn_labels"] >= 0).sum(axis=1).tolist() == [256] * 4
+    assert (targets["rpn_labels"] > 0).sum(axis=1).max() == 128
+    images, _ = next(jittered.dataset("train", 3, training=True).as_numpy_iterator())
+    np.testing.assert_allclose(images, [example["image"] for example in examples(jittered, training=True)], atol=1e-3)

@@ -87,9 +87,12 @@ def test_a_bad_recipe_file_is_refused(tmp_path, content, message):
         load_recipe(tmp_path / "own.yaml")
 
 
-def test_a_detection_recipe_is_refused_on_data_with_no_boxes(tmp_path):
+@pytest.mark.parametrize("empty_labels", [False, True])
+def test_a_detection_recipe_is_refused_on_data_with_no_boxes(tmp_path, empty_labels):
     (tmp_path / "source").mkdir()
     Image.new("RGB", (32, 32)).save(tmp_path / "source" / "0.png")
-    with pytest.raises(BuildError, match=r"no boxes.*unlabelled"):
+    if empty_labels:
+        datasets.write_labels(tmp_path / "source" / "0.png", [])
+    with pytest.raises(BuildError, match=r"without boxes, use --recipe.*unlabelled"):
         datasets.build(tmp_path / "source", tmp_path / "out")
     assert not list(tmp_path.glob("out/*.tfrecord"))
