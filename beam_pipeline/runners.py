@@ -21,6 +21,7 @@ from beam_pipeline import dataflow, spark
 from beam_pipeline.problems import BuildError
 from beam_pipeline.spelling import nearest
 from beam_pipeline.worker_pool import worker_options
+from beam_pipeline.worker_watch import until_a_worker_dies
 
 # Beam's DirectRunner first tries to download Prism. FnApiRunner is the engine that it falls back on.
 LOCAL_RUNNER = "FnApiRunner"
@@ -122,7 +123,8 @@ def _changed(options: PipelineOptions, chosen: dict[str, Any]) -> PipelineOption
 def run(pipeline: beam.Pipeline) -> None:
     """Runs to the end. A worker's exception arrives as the text of its traceback, and is made a BuildError again."""
     try:
-        result = pipeline.run()
+        in_processes = pipeline.options.view_as(DirectOptions).direct_running_mode == "multi_processing"
+        result = until_a_worker_dies(pipeline.run) if in_processes else pipeline.run()
         if not builds_graph_only(pipeline.options) and (state := result.wait_until_finish()) != "DONE":
             raise BuildError(f"The job ended as {state}. The same command finishes the build.")
     except BuildError:
