@@ -1,0 +1,51 @@
+import os
+
+import pytest
+from apache_beam.runners.portability.job_server import JavaJarJobServer
+
+from beam_pipeline import BuildError, spark, verify
+from tests import datasets
+from tests.runners import probe
+from tests.runners.processes import SMALL_FLAGS, anchorbeam, run
+
+needs_spark = pytest.mark.skipif(not spark.ASSEMBLED_JAR.exists(), reason="run scripts/spark_job_server.sh first")
+QUICK_JAVA = "--job_server_jvm_properties=-XX:TieredStopAtLevel=1"
+
+
+@needs_spark
+def test_the_whole_job_gives_the_local_runners_shards(source, out, probe_folder, fresh_hashes):
+    (source / "train" / "0003.png").write_bytes(b"no image")
+    flags = ("--runner", "SparkRunner", "--spark_master_url", "local[2]", QUICK_JAVA)
+    run(*anchorbeam("build", source, out, "--shards", 4, *SMALL_FLAGS, *probe.FLAGS, *flags), cwd=source)
+
+    assert len(probe.callers(probe_folder)) == 2  # each task has a worker process of its own
+    assert datasets.shard_hashes(out) == fresh_hashes(source, probe.OVERRIDES, shards=4)
+    manifest = datasets.manifest(out)
+    assert (manifest["decoded"], manifest["rejected"]) == (16, 1)
+    assert manifest["statistics"]["class_frequencies"] == {"blue": 15, "green": 15, "red": 15}
+    assert (out / manifest["transform"] / "transform_fn" / "saved_model.pb").exists()
+    assert not list(verify.faults(str(out)))
+    assert not (out / ".anchorbeam").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--spark_job_server_jar=nowhere.jar"], "names nowhere.jar, which does not exist"),
+        (["--job_server_java_launcher=no-such-java"], "Spark needs Java"),
+        ([], r"could not be downloaded \(no route\).*--spark_job_server_jar"),
+        ([f"--spark_job_server_jar={__file__}", "--spark_master_url=spark://127.0.0.1:1"], "--environment_type"),
+    ],
+)
+def test_what_spark_lacks_is_named(source, out, tmp_path, monkeypatch, flags, message):
+    def local_jar(url, _):
+        if not os.path.exists(url):
+            raise RuntimeError("no route")
+        return url
+
+    monkeypatch.setattr(spark, "ASSEMBLED_JAR", tmp_path / "absent.jar")
+    monkeypatch.setattr(JavaJarJobServer, "path_to_beam_jar", lambda _: "published.jar")
+    monkeypatch.setattr(JavaJarJobServer, "local_jar", local_jar)
+    with pytest.raises(BuildError, match=message):
+        datasets.build(source, out, options=["--runner=SparkRunner", "--job_server_java_launcher=true", *flags])
+    assert not out.exists()

@@ -1,0 +1,50 @@
+"""The public PTransforms, in a user's own pipeline."""
+
+from dataclasses import replace
+
+import apache_beam as beam
+import pytest
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.portability import prism_runner
+from apache_beam.testing.util import assert_that, equal_to
+
+from beam_pipeline import AnnotatedImage, Box, ReadAnnotatedImages, WriteDataset, load_recipe
+from tests import datasets
+from tests.runners.processes import SMALL
+
+
+def pipeline():
+    return beam.Pipeline(options=PipelineOptions(["--runner=FnApiRunner"]))
+
+
+def recipe(statistics=False):
+    return load_recipe("retinanet", SMALL | {"statistics": statistics})
+
+
+def test_reading_then_writing_is_what_build_does(source, out, fresh_hashes):
+    with pipeline() as begin:
+        written = begin | ReadAnnotatedImages(source) | WriteDataset(out, recipe(), shards=3)
+        assert_that(written, equal_to([str(out)]))
+    assert datasets.shard_hashes(out) == fresh_hashes(source, shards=3)
+
+
+def test_images_from_paths_and_from_bytes(source, out):
+    by_path = AnnotatedImage("a", str(source / "train/0000.png"), [Box(10, 20, 110, 120, "cat")])
+    by_bytes = replace(by_path, key="b", image=(source / "train/0001.png").read_bytes(), split="val")
+    with pipeline() as begin:
+        _ = begin | beam.Create([by_path, by_bytes]) | WriteDataset(out, recipe(statistics=True))
+
+    for split, key in (("train", b"a"), ("val", b"b")):
+        (record,) = datasets.records(out, split)
+        assert (list(record["image/filename"]), list(record["image/object/class/text"])) == ([key], [b"cat"])
+    assert datasets.manifest(out)["statistics"]["class_frequencies"] == {"cat": 2}
+
+
+def test_other_elements_are_refused(out):
+    with pytest.raises(Exception, match="takes AnnotatedImages, not str"), pipeline() as begin:
+        _ = begin | beam.Create(["a.jpg"]) | WriteDataset(out, recipe())
+
+
+def test_the_direct_runner_downloads_nothing(source, out, monkeypatch):
+    monkeypatch.setattr(prism_runner.PrismRunner, "__init__", lambda _: pytest.fail("Prism was tried"))
+    assert datasets.build(source, out, overrides=SMALL, options=["--runner", "DirectRunner"])["decoded"] == 16
