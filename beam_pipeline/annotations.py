@@ -1,5 +1,6 @@
 """What every source yields, whatever its format."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -60,6 +61,12 @@ class AnnotatedImage:
     label_file: str = ""
     problems: Sequence[Problem] = ()
     order: tuple[int, int] | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.image, os.PathLike):
+            object.__setattr__(self, "image", os.fspath(self.image))
+        if self.label is not None:
+            object.__setattr__(self, "label", str(self.label))
 
 
 class ClassList(NamedTuple):

@@ -14,6 +14,7 @@ from beam_pipeline.vocabulary import chosen_name
 EXACT_UP_TO = 1024  # images; a split this small is cut into exactly equal shards
 SAMPLE_SIZE = 24
 SHUFFLED = -1
+LEFT_OUT = "(left out)"  # the split of images beyond --limit; their classes still count
 
 Position = tuple[int, int]  # the part and the rank in it; or SHUFFLED and a hash
 
@@ -25,8 +26,11 @@ def position(example: AnnotatedImage, seed: int) -> Position:
     return SHUFFLED, hashing.number(seed, "shuffle", example.key)
 
 
-def is_wanted(example: AnnotatedImage, spec: Spec) -> bool:
-    return example.label is None or chosen_name(example.label, spec.recipe.classes) is not None
+def is_wanted(item: SourceItem, spec: Spec) -> bool:
+    """Whether it is an image that goes into the dataset."""
+    if not isinstance(item, AnnotatedImage) or item.split == LEFT_OUT:
+        return False
+    return item.label is None or chosen_name(item.label, spec.recipe.classes) is not None
 
 
 @dataclass
@@ -61,7 +65,7 @@ class Census:
             self.rejected += item.action == Action.REJECTED
         else:
             if spec.recipe.task == "detection":
-                self.names.update(box.name for box in item.boxes)
+                self.names.update(str(box.name) for box in item.boxes)
             elif spec.recipe.task == "classification" and item.label is not None:
                 self.names[item.label] += 1
             if is_wanted(item, spec):

@@ -32,6 +32,7 @@ class Entry(NamedTuple):
     length: int  # of the framed record; 0 for a rejected image
     summary: Summary | None
     problems: list[Problem]
+    places: str = ""  # see Reference
 
 
 class Index(NamedTuple):
@@ -48,5 +49,5 @@ def write_index(path: str, index: Index) -> None:
 def read_index(path: str) -> Index:
     """Raises ValueError if the file is damaged."""
     split, shard, rows = json.loads(storage.read(path))
-    entries = [Entry._make([*row[:-1], [Problem(*problem) for problem in row[-1]]]) for row in rows]
+    entries = [Entry._make([*row, [Problem(*one) for one in problems], places]) for *row, problems, places in rows]
     return Index(split, shard and Shard(**shard), entries)

@@ -66,7 +66,7 @@ def published(out: str) -> Manifest | None:
 
 def claim(out: str) -> None:
     """Marks the folder as being built into, unless that would cost someone else a file."""
-    if not (published(out) or storage.exists(storage.join(out, CLAIM_FILE))):
+    if not (published(out) or storage.exists(storage.join(out, CLAIM_FILE)) or index_paths(out)):
         if storage.exists(storage.join(out, PROBLEMS_FILE)):
             raise BuildError(f"{out} holds a {PROBLEMS_FILE} that anchorbeam did not write. Choose another folder.")
         storage.write(storage.join(out, CLAIM_FILE), b"A build into this folder has started and not finished.\n")

@@ -11,6 +11,7 @@ from beam_pipeline.records import fetch_image, make_record
 from beam_pipeline.settings import SPLIT_NAME
 from beam_pipeline.sharding import Sharding, shard_count
 from beam_pipeline.spec import Spec
+from beam_pipeline.spelling import nearest
 from beam_pipeline.vocabulary import Vocabulary, chosen_boxes, chosen_name, make_vocabulary
 from runtime_loader.manifest import Manifest
 
@@ -24,6 +25,7 @@ class Reference(NamedTuple):
     shard: tuple[str, int]
     position: Position
     fingerprint: str
+    places: str  # a digest of where its boxes stand in the label file, which only its problems depend on
     example: AnnotatedImage  # with the user's choice of classes made
 
 
@@ -56,23 +58,26 @@ class Plan:
         labels = [self.vocabulary.label_of[name] for name in names]
         version = image if isinstance(image, bytes) else (image.version, image.raw_size)
         described = (example.key, example.normalised, example.declared_size, example.source_id, example.label_file)
-        annotations = ([tuple(box) for box in boxes], label, labels, [tuple(map(str, p)) for p in example.problems])
+        annotations = ([box[:-1] for box in boxes], label, labels, [tuple(map(str, p)) for p in example.problems])
         fingerprint = hashing.digest(
             spec.record_digest, spec.view_count(example.split), version, described, annotations
         )
-        return Reference((example.split, self.splits[example.split].shard_of(at)), at, fingerprint, example)
+        shard = (example.split, self.splits[example.split].shard_of(at))
+        return Reference(shard, at, fingerprint, hashing.digest([box.place for box in boxes]), example)
 
 
 def make_plan(census: Census, spec: Spec) -> Plan:
     for name in census.splits:
         if not SPLIT_NAME.fullmatch(name):
             raise BuildError(f"The split name {name!r} may hold only lower-case letters, digits and underscores.")
+    for name in set(spec.recipe.views.splits) - {"train", *census.splits}:
+        raise BuildError(f"views.splits names {name!r}, which the source lacks. {nearest(name, census.splits)}")
     vocabulary = make_vocabulary(census.declared, census.names, spec.recipe, spec.class_order)
     splits = {name: Sharding.of(split, shard_count(split.images, name, spec)) for name, split in census.splits.items()}
     plan = Plan(vocabulary, splits, census.rejected)
     previous = out_folder.published(spec.out)
     if previous and not spec.settings.overwrite and plan.images:
-        _check_is_update(previous, vocabulary, spec)
+        _check_is_update(previous, plan, spec)
     out_folder.claim(spec.out)
 
     if not plan.images:
@@ -115,14 +120,18 @@ def _try_sample(plan: Plan, sample: list[AnnotatedImage], spec: Spec) -> Plan:
     return replace(plan, refusal=refusal, sample_problems=problems) if refusal else plan
 
 
-def _check_is_update(previous: Manifest, vocabulary: Vocabulary, spec: Spec) -> None:
-    cure = "Add --overwrite to replace it, or choose another folder."
+def _check_is_update(previous: Manifest, plan: Plan, spec: Spec) -> None:
+    vocabulary, cure = plan.vocabulary, "Add --overwrite to replace it, or choose another folder."
     for part, value in spec.recipe.model_dump(mode="json", exclude={"name", "description"}).items():
         before = previous.recipe.get(part)
         if before != value:
             if isinstance(value, dict) and isinstance(before, dict):
                 part += "." + next(key for key in value | before if value.get(key) != before.get(key))
             raise BuildError(f"{spec.out} holds a dataset of another recipe: {part} differs. {cure}")
+    if spec.settings.limit and spec.settings.limit < (images := sum(s.images for s in previous.splits.values())):
+        raise BuildError(f"--limit would cut down the dataset of {images:,} images in {spec.out}. {cure}")
+    if previous.classes and vocabulary.label_of.keys().isdisjoint(previous.classes):
+        raise BuildError(f"This source has none of the classes of the dataset in {spec.out}. {cure}")
     name_of = dict(zip(vocabulary.labels, vocabulary.names, strict=True))
     for name, label in zip(previous.classes, previous.labels, strict=True):
         if vocabulary.label_of.get(name, label) != label or name_of.get(label, name) != name:

@@ -37,33 +37,39 @@ class _Features(NamedTuple):
 
 
 @storage.retried
-def fetch_image(example: AnnotatedImage) -> bytes | int:
-    """The image's bytes; of a file past the limit, only its size."""
+def fetch_image(example: AnnotatedImage) -> bytes | RejectedImage:
+    """The image's bytes, or the reason not to read them."""
     image = example.image
     if isinstance(image, bytes):
         return image
+    if not isinstance(image, str) and image.version == storage.BROKEN_LINK:
+        return RejectedImage("broken link", "it is a link to a file that does not exist")
     if isinstance(image, str) or image.record_offset is None:
         with storage.open_file(image if isinstance(image, str) else image.path) as file:
             size = file.seek(0, io.SEEK_END)
+            if size > MAX_IMAGE_BYTES:
+                return RejectedImage("image too large", f"the file is past the limit of {MAX_IMAGE_BYTES >> 20} MB")
             file.seek(0)
-            return file.read(size) if size <= MAX_IMAGE_BYTES else size
+            return file.read(size)
     with storage.open_at(image.path, image.record_offset) as file:
         _, record = next(tfrecord.read_records(file, image.record_offset))
     return tfrecord.decode_example(record)[image.feature][0]
 
 
-def make_record(example: AnnotatedImage, content: bytes | int, label_of: Mapping[str, int], spec: Spec) -> Outcome:
+def make_record(
+    example: AnnotatedImage, content: bytes | RejectedImage, label_of: Mapping[str, int], spec: Spec
+) -> Outcome:
     try:
         return _make_record(example, content, label_of, spec)
     except RejectedImage as rejection:
         return Outcome(None, None, [Problem(example.key, "", rejection.kind, rejection.cause, Action.REJECTED)])
 
 
-def _make_record(example: AnnotatedImage, content: bytes | int, label_of: Mapping[str, int], spec: Spec) -> Outcome:
-    if isinstance(content, int):
-        raise RejectedImage(
-            "image too large", f"its {content:,} bytes are past the limit of {MAX_IMAGE_BYTES >> 20} MB"
-        )
+def _make_record(
+    example: AnnotatedImage, content: bytes | RejectedImage, label_of: Mapping[str, int], spec: Spec
+) -> Outcome:
+    if isinstance(content, RejectedImage):
+        raise content
     recipe, photo = spec.recipe, Photo(content, getattr(example.image, "raw_size", None))
     features, problems = _Features({}, {}, {}), list(example.problems)
     stored_size, target_summary = plain_size(photo.size, recipe.image), dict[str, Any]()

@@ -127,8 +127,6 @@ def run(pipeline: beam.Pipeline) -> None:
         result = until_a_worker_dies(pipeline.run) if in_processes else pipeline.run()
         if not builds_graph_only(pipeline.options) and (state := result.wait_until_finish()) != "DONE":
             raise BuildError(f"The job ended as {state}. The same command finishes the build.")
-    except BuildError:
-        raise
     except Exception as error:
         text = f"{type(error).__name__}: {error}"
         if refusals := re.findall(r"\bBuildError: (.+?)(?: \[while running .*)?$", text, re.MULTILINE):

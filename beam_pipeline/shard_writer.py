@@ -8,6 +8,7 @@ from typing import NamedTuple
 from beam_pipeline import hashing, out_folder, progress, storage, tfrecord
 from beam_pipeline.index import Entry, Index, read_index, write_index
 from beam_pipeline.plan import Reference
+from beam_pipeline.problems import RejectedImage
 from beam_pipeline.records import Outcome, fetch_image, make_record
 from beam_pipeline.spec import Spec
 from runtime_loader.manifest import Shard
@@ -39,14 +40,14 @@ def write_shard(tasks: Sequence[Task], label_of: Mapping[str, int], spec: Spec) 
     """Returns the index's name, the index, and how many images had to be decoded."""
     tasks = sorted(tasks, key=lambda task: (task[0].position, task[0].example.order or (), task[0].fingerprint))
     split, number = tasks[0][0].shard
-    name = out_folder.index_name(split, number, hashing.digest([reference.fingerprint for reference, _ in tasks]))
+    name = out_folder.index_name(split, number, hashing.digest([(ref.fingerprint, ref.places) for ref, _ in tasks]))
     if index := complete_index(storage.join(spec.out, name), spec.out):
         progress.advance(spec.progress_file, len(tasks))
         return name, index, 0
 
-    def fetch(task: Task) -> Outcome | bytes | int:
+    def fetch(task: Task) -> Outcome | bytes | RejectedImage:
         reference, earlier = task
-        return (earlier and _copy(earlier, spec.out)) or fetch_image(reference.example)
+        return (earlier and _copy(earlier, reference, spec.out)) or fetch_image(reference.example)
 
     paths = (spec.out, getattr(tasks[0][0].example.image, "path", ""))
     fetched = storage.read_ahead(fetch, tasks, remote=not all(map(storage.is_local, paths)))
@@ -59,7 +60,17 @@ def write_shard(tasks: Sequence[Task], label_of: Mapping[str, int], spec: Spec) 
             framed = tfrecord.frame(outcome.record) if outcome.record else b""
             pending.file.write(framed)
             sha256.update(framed)
-            entries.append(Entry(reference.example.key, reference.fingerprint, size, len(framed), *outcome[1:]))
+            entries.append(
+                Entry(
+                    reference.example.key,
+                    reference.fingerprint,
+                    size,
+                    len(framed),
+                    outcome.summary,
+                    outcome.problems,
+                    reference.places,
+                )
+            )
             size += len(framed)
             progress.advance(spec.progress_file, 1)
         if size:
@@ -71,9 +82,11 @@ def write_shard(tasks: Sequence[Task], label_of: Mapping[str, int], spec: Spec) 
     return name, index, decoded
 
 
-def _copy(earlier: Earlier, out: str) -> Outcome | None:
-    """The earlier record, unless it has been damaged since."""
+def _copy(earlier: Earlier, reference: Reference, out: str) -> Outcome | None:
+    """The earlier record, unless it has been damaged since, or its problems name lines that have moved."""
     entry, record = earlier.entry, None
+    if entry.places != reference.places and any(problem.place for problem in entry.problems):
+        return None
     if entry.length:
         framed = storage.read(storage.join(out, earlier.shard_file), entry.offset, entry.length)
         try:

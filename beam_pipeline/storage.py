@@ -24,6 +24,7 @@ from beam_pipeline.problems import BuildError
 
 READS_IN_FLIGHT = 16  # hides 50 ms of latency behind 3 ms of decoding
 PARTIAL_SUFFIX = ".anchorbeam-partial"
+BROKEN_LINK = "broken link"  # the version of a link to nothing
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -40,11 +41,11 @@ class File(NamedTuple):
     name: str  # relative to the listed folder, with forward slashes
     path: str
     size: int
-    modified: float
+    modified: float | None  # None for a link to nothing
 
     @property
     def version(self) -> str:
-        return f"{self.size}@{self.modified!r}"
+        return BROKEN_LINK if self.modified is None else f"{self.size}@{self.modified!r}"
 
 
 def is_local(path: str) -> bool:
@@ -108,6 +109,8 @@ def _walk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[File]
                 with contextlib.suppress(FileNotFoundError):  # another worker renamed it meanwhile
                     status = entry.stat()
                     yield File(prefix + entry.name, entry.path, status.st_size, status.st_mtime)
+            elif entry.is_symlink():
+                yield File(prefix + entry.name, entry.path, 0, None)
 
 
 def open_file(path: str) -> BinaryIO:

@@ -11,13 +11,14 @@ from beam_pipeline.recipe import Classes, Recipe
 from beam_pipeline.spelling import nearest
 
 MAX_LABEL = 2**24  # a head has an output for every label up to the largest
+FEW_LABELS = 1000
 
 SourceId = int | str | None
 
 
 def chosen_name(name: str, rules: Classes) -> str | None:
     """The dataset's name for one of the source's, or None if the user leaves it out. Either name may be listed."""
-    name = " ".join(name.split())
+    name = " ".join(str(name).split())
     names = {name, rules.rename.get(name, name)}
     left_out = not names.isdisjoint(rules.drop) or (rules.keep and names.isdisjoint(rules.keep))
     return None if left_out else rules.rename.get(name, name)
@@ -58,9 +59,8 @@ def make_vocabulary(
     first = 1 if recipe.task == "detection" else 0
     numbers = {name: int(str(value)) for name, value in ids.items() if str(value).isdecimal()}
     usable = len(set(numbers.values())) == len(ids) and all(first <= value < MAX_LABEL for value in numbers.values())
-    are_labels = all(classes.ids_are_labels for classes in declared) and recipe.classes.model_dump(
-        exclude={"difficult"}
-    ) == Classes().model_dump(exclude={"difficult"})
+    regrouped = recipe.classes.keep or recipe.classes.drop or recipe.classes.rename
+    are_labels = not regrouped and (all(one.ids_are_labels for one in declared) if declared else _are_plain(numbers))
 
     if fixed_order:
         unlisted = sorted({chosen_name(name, recipe.classes) or "" for name in used} - {"", *fixed_order})
@@ -84,6 +84,11 @@ def make_vocabulary(
         raise BuildError(f"reader.class_count is {count}, and the labels run to {max(labels.values())}. Raise it.")
     names = sorted(labels, key=labels.__getitem__)
     return Vocabulary(names, [labels[name] for name in names], [ids.get(name) for name in names])
+
+
+def _are_plain(numbers: dict[str, int]) -> bool:
+    """Whether names in digits are labels. Folders such as 0000045 and 6573530 name people or products instead."""
+    return all(name == str(value) and value < 10 * len(numbers) + FEW_LABELS for name, value in numbers.items())
 
 
 def _source_ids(declared: Collection[ClassList], used: Collection[str]) -> dict[str, SourceId]:

@@ -62,7 +62,7 @@ class Corpus:
         yield f'{{"images": {json.dumps(images)}, "annotations": ['
         owned = ((number, annotation) for number, photo in enumerate(photos) for annotation in photo.annotations)
         for count, (number, annotation) in enumerate(owned):
-            changes = {"id": count, "image_id": number} | ({} if polygons else {"segmentation": []})
+            changes: dict[str, Any] = {"id": count, "image_id": number} | ({} if polygons else {"segmentation": []})
             yield ("," if count else "") + json.dumps(annotation | changes, separators=(",", ":"))
         yield f'], "categories": {json.dumps(self.categories)}}}'
 
@@ -111,13 +111,13 @@ class Corpus:
             annotations=[{"bbox": box, "category_id": category, "iscrowd": 0} for box in boxes.tolist()]
         )
 
-    def dataset(self, name: str, source: Path, recipe: str = "retinanet", **overrides: Any) -> Path:
+    def dataset(self, name: str, source: Path, overrides: Any = None, recipe: str = "retinanet") -> Path:
         """Built for reading, so without the statistics."""
         import beam_pipeline
 
         out = self.scratch / f"{name}-out"
         if not out.exists():
             beam_pipeline.build(
-                source, out, beam_pipeline.load_recipe(recipe, {"statistics": False} | overrides), workers=1
+                source, out, beam_pipeline.load_recipe(recipe, {"statistics": False} | (overrides or {})), workers=1
             )
         return out

@@ -6,7 +6,7 @@ import numpy as np
 
 from beam_pipeline import load_recipe
 from beam_pipeline.annotations import AnnotatedImage, Box
-from beam_pipeline.records import make_record
+from beam_pipeline.records import fetch_image, make_record
 from beam_pipeline.settings import Settings
 from beam_pipeline.spec import Spec
 from beam_pipeline.targets.assign import assign
@@ -56,8 +56,8 @@ def run(corpus: Corpus, rounds: int) -> None:
         recipe = load_recipe("retinanet", {"views.count": view_count, "views.scale_jitter": (0.8, 1.2)})
         jittered = Spec.of("", recipe, Settings())
         return lambda: timed(
-            lambda: [make_record(one, bytes(one.image), {"thing": 1}, jittered) for one in examples], count
-        )  # type: ignore[arg-type]
+            lambda: [make_record(one, fetch_image(one), {"thing": 1}, jittered) for one in examples], count
+        )
 
     contenders = {
         "both views": lambda: timed(lambda: [assign(lattices, pair, rules) for pair in with_flips], 2 * count),

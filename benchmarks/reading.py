@@ -75,12 +75,12 @@ def run(corpus: Corpus, rounds: int) -> None:
     source, records = corpus.source("reading", photos), corpus.records("reading", photos)
     large = corpus.cycle(48, corpus.large_photos)
     kept = corpus.dataset("kept", source)
-    jittered = corpus.dataset("jittered", source, **{"views.count": 16, "views.scale_jitter": JITTER})
+    jittered = corpus.dataset("jittered", source, {"views.count": 16, "views.scale_jitter": JITTER})
     crowded = corpus.source("crowded", [corpus.crowded_photo, *photos[1:]])
     ours = {
         "kept": compact(kept),
-        "reencoded": compact(corpus.dataset("reencoded", source, **{"image.reencode": True})),
-        "raw": compact(corpus.dataset("raw", source, **{"image.codec": "raw"})),
+        "reencoded": compact(corpus.dataset("reencoded", source, {"image.reencode": True})),
+        "raw": compact(corpus.dataset("raw", source, {"image.codec": "raw"})),
         "jittered": compact(jittered),
         "crowded": compact(corpus.dataset("crowded", crowded)),
         "large": compact(corpus.dataset("large", corpus.source("large", large))),

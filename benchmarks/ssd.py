@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -16,7 +17,7 @@ from benchmarks.reading import BATCH, IMAGES, compact, turn_of
 def run(corpus: Corpus, rounds: int) -> None:
     source = corpus.source("reading", corpus.cycle(IMAGES))
     only_flip = {"views.count": 2, "views.crop": False, "views.zoom_out": False, "reader.colour": False}
-    out = corpus.dataset("ssd", source, "ssd300", **only_flip)
+    out = corpus.dataset("ssd", source, only_flip, "ssd300")
     data = runtime_loader.load(out)
     np.save(corpus.scratch / "ssd-anchors.npy", data.anchors)
     command = [sys.executable, "-m", "benchmarks.ssd_peers", str(source), str(corpus.scratch / "ssd-anchors.npy")]
@@ -29,7 +30,7 @@ def run(corpus: Corpus, rounds: int) -> None:
             return Cost(*map(float, child.stdout.readline().split()))
 
         peer_turn("dali")  # waits until the child has loaded
-        contenders = {
+        contenders: dict[str, Callable[[], Cost]] = {
             "compact": turn_of(compact(out), 100),
             "expanded": turn_of(data.dataset("train", BATCH, training=True, epochs=None), 100),
             **{name: partial(peer_turn, name) for name in ("dali", "torchvision")},

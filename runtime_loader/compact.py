@@ -91,7 +91,9 @@ class Batcher:
             if self._recipe.reader.colour:
                 batch |= colour.draw(self._recipe.reader.colour, size, batch["seed"])
         if self._recipe.task != "detection":
-            return batch | {"label": tf.cast(rows[format.CLASS_LABEL], tf.int32)}
+            return batch | {
+                "label": tf.where(rows["valid"], tf.cast(rows[format.CLASS_LABEL], tf.int32), format.NO_LABEL)
+            }
         geometry = rows[format.VIEW_GEOMETRY]
         stored_size = tf.stack([rows[format.HEIGHT], rows[format.WIDTH]], axis=1)
         batch["place"] = tf.cast(geometry[:, 4:8], tf.float32)

@@ -102,7 +102,7 @@ def _model_garden(flat: Targets, context: Context) -> Targets:
     if not context.training:
         flat = _with_groundtruth_rows(flat)
         targets["groundtruths"] = {
-            "source_id": flat["id"],
+            "source_id": tf.where(flat["valid"], flat["id"], -tf.ones_like(flat["id"])),
             "height": tf.cast(original_size[:, 0], tf.int64),
             "width": tf.cast(original_size[:, 1], tf.int64),
             "num_detections": _box_count(flat)[:, None],

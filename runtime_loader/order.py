@@ -14,6 +14,7 @@ from runtime_loader.manifest import Shard
 SHARDS_OPEN = 16
 SHUFFLE_BYTES = 96 << 20
 READ_BYTES = 256 << 10
+EPOCH_SPAN = 1 << 36  # keeps one epoch's slot numbers apart from the next's
 
 
 @dataclass(frozen=True)
@@ -31,14 +32,13 @@ class Reading:
     replicas: int  # that this worker feeds; a step takes a batch for each
 
     def __post_init__(self) -> None:
-        for name, least in (("batch_size", 1), ("step", 0), ("epochs", 1)):
+        for name, least in (("batch_size", 1), ("step", 0), ("epochs", 1), ("seed", -(2**62))):
             value = getattr(self, name)
-            if value is not None and value < least:
-                raise ValueError(f"{name} must be at least {least}, not {value}.")
-
-    @property
-    def always_full(self) -> bool:
-        return self.epochs is None or self.drop_remainder
+            if value is None and name == "epochs":
+                continue
+            if value is None or int(value) != value or not least <= int(value) < 2**62:
+                raise ValueError(f"{name} must be a whole number from {least:,} to 2**62, not {value!r}.")
+            object.__setattr__(self, name, int(value))  # a checkpoint's step comes as a variable
 
 
 class Slot(NamedTuple):
@@ -71,8 +71,13 @@ def slots(folder: str, shards: Sequence[Shard], canvases: int, reading: Reading)
         rows = rows.skip(rows_done)
     if reading.epochs is not None and (canvases == 1 or reading.workers * reading.replicas > 1):
         rows = rows.concatenate(_filler(_shard_records(f"{folder}/{shards[0].file}", 0, 1)))
-        rows = rows.take(max(0, _common_steps(total, canvases, reading) * rows_a_step - rows_done))
-    return rows.enumerate(rows_done).map(lambda rank, row: Slot(*row, rank * reading.workers + reading.worker))
+        count = max(0, _common_steps(total, canvases, reading) * rows_a_step - rows_done)
+        rows = rows.take(count).apply(tf.data.experimental.assert_cardinality(count))
+
+    def numbered(rank: tf.Tensor, row: tuple[tf.Tensor, tf.Tensor, tf.Tensor]) -> Slot:
+        return Slot(*row, row[1] * EPOCH_SPAN + rank * reading.workers + reading.worker)
+
+    return rows.enumerate(rows_done).map(numbered)
 
 
 def _filler(records: tf.data.Dataset) -> tf.data.Dataset:
@@ -123,7 +128,24 @@ def _rows(
             records = _shuffled(records, max(1, min(stop - start, int(SHUFFLE_BYTES / record_bytes))), seed)
         return records.map(lambda record: (record, epoch, True))
 
-    return tf.data.Dataset.range(first_epoch, reading.epochs or tf.int64.max).flat_map(one_epoch)
+    return _epochs(first_epoch, reading).flat_map(one_epoch)
+
+
+def _epochs(first: int, reading: Reading) -> tf.data.Dataset:
+    """In training, each new iterator goes on where the last ended, as `model.fit` needs of a one-epoch dataset."""
+    count = reading.epochs
+    if count is None or not reading.training:
+        return tf.data.Dataset.range(first, count or tf.int64.max)
+    with tf.init_scope(), tf.device("CPU:0"):  # a table, since a strategy would mirror a variable
+        passes = tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, 0, experimental_is_anonymous=True)
+
+    def next_pass(key: tf.Tensor) -> tf.data.Dataset:
+        done = passes.lookup(key)
+        with tf.control_dependencies([passes.insert(key, done + 1)]):
+            start = done * count
+        return tf.data.Dataset.range(start + first, start + count)
+
+    return tf.data.Dataset.range(1).flat_map(next_pass)
 
 
 def _shuffled(records: tf.data.Dataset, buffer_size: int, seed: tf.Tensor) -> tf.data.Dataset:

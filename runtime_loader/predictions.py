@@ -142,7 +142,7 @@ def _in_original(boxes: np.ndarray, info: np.ndarray) -> np.ndarray:
 def _suppress(boxes: np.ndarray, classes: np.ndarray, most_iou: float, limit: int) -> np.ndarray:
     """Greedy NMS within each class: the indices to keep, of boxes given best first. Those with no area go too."""
     low, high = boxes[:, :2], boxes[:, 2:]
-    areas, alive = (high - low).prod(axis=1), (high > low).all(axis=1)
+    areas, alive = (high - low).prod(axis=1), (high - low).min(axis=1) > 0
     kept: list[int] = []
     while len(kept) < limit and alive.any():
         best = int(alive.argmax())

@@ -85,9 +85,11 @@ def _size_of(example: AnnotatedImage, recipe: Recipe) -> tuple[Size, Orientation
         return declared, UPRIGHT
     if isinstance(image, StoredImage) and image.raw_size:
         return image.raw_size, UPRIGHT
-    if isinstance(image, StoredImage) and image.record_offset is None:
+    if isinstance(image, StoredImage) and image.record_offset is None and image.version != storage.BROKEN_LINK:
         with contextlib.suppress(RejectedImage):  # some formats keep their size or orientation further on
             photo = Photo(storage.read(image.path, 0, HEADER_BYTES))
             return photo.size, photo.orientation
-    photo = Photo(fetch_image(example))
+    if isinstance(content := fetch_image(example), RejectedImage):
+        raise content
+    photo = Photo(content)
     return photo.size, photo.orientation

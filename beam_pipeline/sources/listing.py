@@ -89,6 +89,8 @@ class Listing:
         out = self.source.exclude or ""
         folders = [out] if out.startswith(root + "/") else []
         files = [file for file in files if not _JUNK.search(file.name)]
+        # A broken link to an image stays, for the job to reject by name.
+        files = [file for file in files if file.version != storage.BROKEN_LINK or names.is_image(file.name)]
         # Datasets built earlier into folders of the source are no part of it either.
         manifests = [file for file in files if file.name.endswith(f"/{MANIFEST_FILE}")]
         folders += [names.folder(file.path) for file in manifests[:_FEW] if OWN_MANIFEST.search(self.head(file))]

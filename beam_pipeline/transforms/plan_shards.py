@@ -8,7 +8,7 @@ from typing import Any
 import apache_beam as beam
 
 from beam_pipeline import out_folder
-from beam_pipeline.annotations import AnnotatedImage, SourceItem
+from beam_pipeline.annotations import SourceItem
 from beam_pipeline.census import Census, is_wanted
 from beam_pipeline.plan import make_plan
 from beam_pipeline.problems import BuildError
@@ -70,7 +70,7 @@ def _plan(census: Any, spec: Any) -> Any:
 
 
 def _refer(item: Any, plan: Any, spec: Any) -> Iterator[Keyed]:
-    if isinstance(item, AnnotatedImage) and not plan.refusal and is_wanted(item, spec):
+    if not plan.refusal and is_wanted(item, spec):
         reference = plan.refer(item, spec)
         split, number = reference.shard
         yield reference.fingerprint, _NEW + pickle.dumps((f"{split}-{number}", pickle.dumps(reference)))

@@ -1,6 +1,6 @@
-"""--limit and --split. Both go by a hash of each image's key, and pass everything else on."""
+"""--limit and --split. Both go by a hash of each image's key."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -8,45 +8,57 @@ import apache_beam as beam
 
 from beam_pipeline import hashing, splitting
 from beam_pipeline.annotations import AnnotatedImage
+from beam_pipeline.census import LEFT_OUT, is_wanted
+from beam_pipeline.problems import Problem
+from beam_pipeline.spec import Spec
 
 FEW_PHOTOS = 4096  # above this, chance alone leaves no split empty
 
 
-def _keys(items: Any) -> Any:
-    return items | "Keys" >> beam.FlatMap(lambda item: [item.key] if isinstance(item, AnnotatedImage) else [])
-
-
 class Limit(beam.PTransform):
-    def __init__(self, images: int) -> None:
+    def __init__(self, spec: Spec) -> None:
         super().__init__()
-        self._images = images
+        self._spec = spec
 
     def expand(self, items: Any) -> Any:
-        lowest = _keys(items) | beam.Map(_limit_hash) | beam.combiners.Top.Smallest(self._images)
-        highest = lowest | "Highest" >> beam.Map(lambda hashes: max(hashes, default=0))
+        limit = self._spec.settings.limit
+        lowest = items | "Hash" >> beam.FlatMap(_hashed, _limit_hash, self._spec) | beam.combiners.Top.Smallest(limit)
+        highest = lowest | "Highest" >> beam.Map(lambda hashes: max(hashes) if len(hashes) == limit else None)
         return items | "Keep" >> beam.FlatMap(_within_limit, beam.pvalue.AsSingleton(highest))
 
 
-def _limit_hash(key: Any) -> Any:
-    return hashing.number("limit", key)
+def _hashed(item: Any, hash_of: Any, spec: Any) -> Iterator[Any]:
+    if is_wanted(item, spec):
+        yield hash_of(item.key)
+
+
+def _limit_hash(*names: str) -> int:
+    return hashing.number("limit", *names)
 
 
 def _within_limit(item: Any, highest: Any) -> Iterator[Any]:
-    if not isinstance(item, AnnotatedImage) or _limit_hash(item.key) <= highest:
+    """The source's problems are thinned like its images, so that their share stays the same."""
+    if highest is not None and isinstance(item, AnnotatedImage) and _limit_hash(item.key) > highest:
+        yield replace(item, split=LEFT_OUT)
+    elif highest is None or not isinstance(item, Problem) or _limit_hash(item.file, item.place) <= highest:
         yield item
 
 
 class Resplit(beam.PTransform):
-    def __init__(self, shares: Mapping[str, float]) -> None:
+    def __init__(self, spec: Spec) -> None:
         super().__init__()
-        self._shares = dict(sorted(shares.items()))
+        self._spec = spec
 
     def expand(self, items: Any) -> Any:
-        hashes = (
-            _keys(items) | beam.Map(lambda key: {splitting.photo_hash(key)}) | beam.CombineGlobally(_union_while_few)
+        shares = dict(sorted((self._spec.settings.split or {}).items()))
+        cuts = (
+            items
+            | "Hash" >> beam.FlatMap(_hashed, splitting.photo_hash, self._spec)
+            | beam.Map(lambda photo: {photo})
+            | beam.CombineGlobally(_union_while_few)
+            | "Boundaries" >> beam.Map(_boundaries, shares)
         )
-        cuts = hashes | "Boundaries" >> beam.Map(_boundaries, self._shares)
-        return items | "Assign" >> beam.Map(_with_split, list(self._shares), beam.pvalue.AsSingleton(cuts))
+        return items | "Assign" >> beam.Map(_with_split, list(shares), beam.pvalue.AsSingleton(cuts), self._spec)
 
 
 def _union_while_few(sets: Iterable[Any]) -> Any:
@@ -61,5 +73,5 @@ def _boundaries(hashes: Any, shares: Any) -> Any:
     return splitting.boundaries(shares, sorted(hashes) if len(hashes) <= FEW_PHOTOS else None)
 
 
-def _with_split(item: Any, names: Any, cuts: Any) -> Any:
-    return replace(item, split=splitting.split_of(item.key, names, cuts)) if isinstance(item, AnnotatedImage) else item
+def _with_split(item: Any, names: Any, cuts: Any, spec: Any) -> Any:
+    return replace(item, split=splitting.split_of(item.key, names, cuts)) if is_wanted(item, spec) else item

@@ -25,9 +25,9 @@ class WriteShards(beam.PTransform):
     def expand(self, items: Any) -> Any:
         settings = self._spec.settings
         if settings.limit:
-            items |= Limit(settings.limit)
+            items |= Limit(self._spec)
         if settings.split:
-            items |= Resplit(settings.split)
+            items |= Resplit(self._spec)
         plan, shards = items | PlanShards(self._spec)
         write = beam.FlatMap(_write, beam.pvalue.AsSingleton(plan), self._spec)
         written = shards | "WriteShard" >> write.with_outputs("images", main="tallies")
@@ -49,15 +49,18 @@ def _write(shard: tuple[str, Iterable[bytes]], plan: Any, spec: Any) -> Iterator
     if len(plan.splits) > 1:
         for entry in index.entries:
             if entry.summary:
-                yield beam.pvalue.TaggedOutput("images", (entry.summary["image_hash"], index.split, entry.key))
+                copy = pickle.dumps((index.split, entry.key))  # Beam's own coder takes no name that is not UTF-8
+                yield beam.pvalue.TaggedOutput("images", (entry.summary["image_hash"], copy))
 
 
-def _keyed_by_image(image: Any) -> tuple[str, Any]:
-    return image[0], image[1:]
+def _keyed_by_image(image: Any) -> tuple[str, bytes]:
+    return image
 
 
-def _leaks(same_bytes: tuple[str, Iterable[Any]]) -> Iterator[Any]:
-    (first_split, first_key), *others = sorted(same_bytes[1], key=lambda copy: (copy[0] != "train", copy))
+def _leaks(same_bytes: tuple[str, Iterable[bytes]]) -> Iterator[Any]:
+    (first_split, first_key), *others = sorted(
+        map(pickle.loads, same_bytes[1]), key=lambda copy: (copy[0] != "train", copy)
+    )
     for split, key in others:
         if split != first_split:
             yield Problem(

@@ -1,3 +1,4 @@
+import os
 import shutil
 from collections import Counter
 
@@ -170,3 +171,41 @@ def test_a_file_past_the_limit_is_rejected_unread(tmp_path):
         file.truncate(2**36)  # sparse, and far more than would fit in memory
     assert build(tmp_path / "in", tmp_path / "out", overrides=SMALL, max_rejected=0.5)["rejected"] == 1
     assert "limit of 1024 MB" in problems(tmp_path / "out")[0]["cause"]
+
+
+def test_a_trial_with_a_limit_has_the_whole_source_s_classes_and_share_of_faults(tmp_path):
+    write_rectangles(tmp_path / "in", {"train": 60}, TINY)
+    write_labels(tmp_path / "in/train/0002.png", [("ant", 1, 1, 30, 30)])
+    for number in (0, 1, 3):
+        (tmp_path / f"in/train/000{number}.xml").write_text("<annotation><obj")
+    assert build(tmp_path / "in", tmp_path / "out", overrides=SMALL, limit=5)["classes"][0] == "ant"
+    assert build(tmp_path / "in", tmp_path / "out", overrides=SMALL)["rejected"] == 3
+    with pytest.raises(BuildError, match=r"cut down the dataset of 57 images.*folder\.$"):
+        build(tmp_path / "in", tmp_path / "out", overrides=SMALL, limit=5)
+
+
+def test_moving_a_table_s_lines_decodes_only_what_changed_or_names_a_line(tmp_path):
+    truth = write_rectangles(tmp_path / "in", {"train": 12}, TINY)
+    rows = [",".join(map(str, (key, *box))) for key, boxes in truth.items() for box in boxes] + [
+        "train/0011.png,red,5,5,5,9"
+    ]
+    for first, decoded in ((0, 12), (1, 2)):
+        (tmp_path / "in/boxes.csv").write_text("\n".join(["filename,class,xmin,ymin,xmax,ymax", *rows[first:]]))
+        assert build(tmp_path / "in", tmp_path / "out", overrides=SMALL, format="csv")["decoded"] == decoded
+        assert [problem["place"] for problem in problems(tmp_path / "out")] == [f"line {38 - first}"]
+
+
+def test_odd_files_and_a_lost_split_are_all_accounted_for(tmp_path):
+    write_rectangles(tmp_path / "in", {"train": 3, "val": 1, "test": 1}, TINY)
+    (tmp_path / "in/train/0000.png").rename(tmp_path / "in/train" / os.fsdecode(b"caf\xe9.png"))
+    (tmp_path / "in/val/0000.png").unlink()
+    (tmp_path / "in/val/0000.png").symlink_to("nowhere")
+    overview = build(tmp_path / "in", tmp_path / "out", "unlabelled", max_rejected=0.5, limit=9)
+    assert {name: split["images"] for name, split in overview["splits"].items()} == {"train": 3, "test": 1}
+    assert {problem["kind"] for problem in overview["problems"]} == {"broken link", "split with no usable image"}
+
+
+def test_a_misspelt_split_for_views_is_refused(tmp_path):
+    write_rectangles(tmp_path / "in", {"train": 1}, TINY)
+    with pytest.raises(BuildError, match="Did you mean train"):
+        build(tmp_path / "in", tmp_path / "out", overrides={"views.splits": ["trian"]})

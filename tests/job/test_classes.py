@@ -72,3 +72,8 @@ def test_a_file_fixes_the_order_of_the_chosen_classes(tmp_path):
     (record,) = records(tmp_path / "out")
     assert overview["classes"] == ["warm", "unseen", "green"]
     assert (record[format.BOX_TEXT], record[format.BOX_LABEL]) == ([b"warm", b"green"], [1, 3])
+
+
+@pytest.mark.parametrize("names", [["0000045", "0000099"], ["45", "6573530"]])
+def test_numbers_that_name_people_are_not_labels(names):
+    assert [label for _, label, _ in vocabulary([], names, "face_crop")] == [0, 1]

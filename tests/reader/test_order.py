@@ -87,3 +87,17 @@ def test_a_missing_cut_or_damaged_shard_is_named(out, tmp_path):
 def test_a_bad_argument_names_the_choices(data, arguments, message):
     with pytest.raises(ValueError, match=message):
         data.dataset(**arguments)
+
+
+def test_iterating_again_gives_the_next_epoch(data):
+    def seen(batches):
+        return [
+            (number, info[2, 1] < 0)
+            for batch in batches.as_numpy_iterator()
+            for number, info in zip(batch["id"], batch["image_info"], strict=True)
+        ]
+
+    once = data.batches("train", 23, training=True, step=tf.Variable(0))
+    two_passes = seen(once) + seen(once)
+    assert len(once) == 1 and len(set(two_passes)) == 46
+    assert two_passes == seen(data.batches("train", 23, training=True, epochs=2))
