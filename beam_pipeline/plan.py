@@ -6,8 +6,9 @@ from typing import NamedTuple
 from beam_pipeline import hashing, out_folder, progress, storage
 from beam_pipeline.annotations import AnnotatedImage, StoredImage
 from beam_pipeline.census import SAMPLE_SIZE, Census, Position, position
+from beam_pipeline.fetch import fetch_image
 from beam_pipeline.problems import Action, BuildError, Problem
-from beam_pipeline.records import fetch_image, make_record
+from beam_pipeline.records import make_records
 from beam_pipeline.settings import SPLIT_NAME
 from beam_pipeline.sharding import Sharding, shard_count
 from beam_pipeline.spec import Spec
@@ -105,7 +106,7 @@ def too_many(what: str, lost: int, total: int, allowed: float) -> str:
 
 def _try_sample(plan: Plan, sample: list[AnnotatedImage], spec: Spec) -> Plan:
     examples = [plan.refer(example, spec).example for example in sample]
-    outcomes = [make_record(example, fetch_image(example), plan.vocabulary.label_of, spec) for example in examples]
+    outcomes = make_records([(example, fetch_image(example)) for example in examples], plan.vocabulary.label_of, spec)
     problems = tuple(problem for outcome in outcomes for problem in outcome.problems)
     rejected, dropped = (sum(p.action == action for p in problems) for action in (Action.REJECTED, Action.DROPPED))
     kept = sum(len(outcome.summary["labels"]) for outcome in outcomes if outcome.summary)

@@ -2,16 +2,21 @@
 
 import hashlib
 import io
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from beam_pipeline import hashing, out_folder, progress, storage, tfrecord
+from beam_pipeline.annotations import AnnotatedImage
+from beam_pipeline.fetch import fetch_image
 from beam_pipeline.index import Entry, Index, read_index, write_index
 from beam_pipeline.plan import Reference
 from beam_pipeline.problems import RejectedImage
-from beam_pipeline.records import Outcome, fetch_image, make_record
+from beam_pipeline.records import Outcome, make_records
 from beam_pipeline.spec import Spec
 from runtime_loader.manifest import Shard
+
+IMAGES_AT_ONCE = 16
 
 
 class Earlier(NamedTuple):
@@ -45,18 +50,10 @@ def write_shard(tasks: Sequence[Task], label_of: Mapping[str, int], spec: Spec) 
         progress.advance(spec.progress_file, len(tasks))
         return name, index, 0
 
-    def fetch(task: Task) -> Outcome | bytes | RejectedImage:
-        reference, earlier = task
-        return (earlier and _copy(earlier, reference, spec.out)) or fetch_image(reference.example)
-
-    paths = (spec.out, getattr(tasks[0][0].example.image, "path", ""))
-    fetched = storage.read_ahead(fetch, tasks, remote=not all(map(storage.is_local, paths)))
     entries, sha256, size, decoded, shard = [], hashlib.sha256(), 0, 0, None
     with storage.PendingFile(spec.out) as pending:
-        for (reference, _), outcome in zip(tasks, fetched, strict=True):
-            if not isinstance(outcome, Outcome):
-                outcome = make_record(reference.example, outcome, label_of, spec)
-                decoded += 1
+        for (reference, _), (outcome, is_new) in zip(tasks, _outcomes(tasks, label_of, spec), strict=True):
+            decoded += is_new
             framed = tfrecord.frame(outcome.record) if outcome.record else b""
             pending.file.write(framed)
             sha256.update(framed)
@@ -80,6 +77,20 @@ def write_shard(tasks: Sequence[Task], label_of: Mapping[str, int], spec: Spec) 
     index = Index(split, shard, entries)
     write_index(storage.join(spec.out, name), index)
     return name, index, decoded
+
+
+def _outcomes(tasks: Sequence[Task], label_of: Mapping[str, int], spec: Spec) -> Iterator[tuple[Outcome, bool]]:
+    """Each task's outcome, and whether it had to be made anew."""
+
+    def fetch(task: Task) -> Outcome | tuple[AnnotatedImage, bytes | RejectedImage]:
+        reference, earlier = task
+        return (earlier and _copy(earlier, reference, spec.out)) or (reference.example, fetch_image(reference.example))
+
+    paths = (spec.out, getattr(tasks[0][0].example.image, "path", ""))
+    fetched = storage.read_ahead(fetch, tasks, remote=not all(map(storage.is_local, paths)))
+    while group := list(itertools.islice(fetched, IMAGES_AT_ONCE)):
+        made = iter(make_records([one for one in group if not isinstance(one, Outcome)], label_of, spec))
+        yield from ((one, False) if isinstance(one, Outcome) else (next(made), True) for one in group)
 
 
 def _copy(earlier: Earlier, reference: Reference, out: str) -> Outcome | None:

@@ -10,7 +10,7 @@ from benchmarks.corpus import Corpus, Photo
 from benchmarks.measure import Cost, interleaved, python, ratio_row, row, speed_row, timed
 from benchmarks.textbook import bare_pool, textbook_job
 
-FEW, MANY, MANY_FOR_TEXTBOOK = 100, 3100, 600
+FEW, MANY, MANY_FOR_TEXTBOOK = 100, 5100, 900
 
 
 def run(corpus: Corpus, rounds: int) -> None:

@@ -6,7 +6,8 @@ import numpy as np
 
 from beam_pipeline import load_recipe
 from beam_pipeline.annotations import AnnotatedImage, Box
-from beam_pipeline.records import fetch_image, make_record
+from beam_pipeline.fetch import fetch_image
+from beam_pipeline.records import make_records
 from beam_pipeline.settings import Settings
 from beam_pipeline.spec import Spec
 from beam_pipeline.targets.assign import assign
@@ -56,7 +57,7 @@ def run(corpus: Corpus, rounds: int) -> None:
         recipe = load_recipe("retinanet", {"views.count": view_count, "views.scale_jitter": (0.8, 1.2)})
         jittered = Spec.of("", recipe, Settings())
         return lambda: timed(
-            lambda: [make_record(one, fetch_image(one), {"thing": 1}, jittered) for one in examples], count
+            lambda: make_records([(one, fetch_image(one)) for one in examples], {"thing": 1}, jittered), count
         )
 
     contenders = {
@@ -67,7 +68,7 @@ def run(corpus: Corpus, rounds: int) -> None:
         "16": building(16),
     }
     costs = interleaved(contenders, rounds)
-    measure = "Matching and coding a view as the build does, two in a call, against a dense NumPy match"
+    measure = "Matching and coding a view, with an image's two in one call, against a dense NumPy match"
     speed_row(measure, costs["both views"], costs["dense"], 20)
     speed_row("The same, one view in a call", costs["one view"], costs["dense"])
     speed_row(

@@ -1,5 +1,7 @@
 """The `anchorbeam` command. Its commands import what they need, so that `--help` answers at once."""
 
+import atexit
+import gc
 import importlib
 import sys
 from collections.abc import Sequence
@@ -12,6 +14,9 @@ INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # Beam and TensorFlow make millions of lasting objects as they load. Scanning them again and again costs seconds.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)
         return importlib.import_module(f"beam_pipeline.cli.{arguments.command}").run(arguments)

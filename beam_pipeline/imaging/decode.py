@@ -69,6 +69,7 @@ class Photo:
         with _rejecting(self._content):
             is_jpeg = self._plain or (self._image.format in ("JPEG", "MPO") and self._image.mode in ("RGB", "L"))
             pixels = self._jpeg(at_least) if is_jpeg else _to_rgb(self._image)
+        vars(self).pop("_image", None)  # Pillow would keep the full-size pixels
         transpose, flip_x, flip_y = self.orientation
         pixels = cv2.transpose(pixels) if transpose else pixels
         pixels = cv2.flip(pixels, 1) if flip_x else pixels

@@ -20,11 +20,12 @@ class PlainJpeg(NamedTuple):
 
 def as_plain(content: bytes) -> PlainJpeg | None:
     """None for any other file, which is left to Pillow."""
-    kept, at, size, exif = [START], 2, None, b""
+    kept, at, size, exif, several = [START], 2, None, b"", False
     while content.startswith(START) and at + 4 <= len(content) and content[at] == 0xFF and content[at + 1] != 0xFF:
         marker, following = content[at + 1], at + 2 + int.from_bytes(content[at + 2 : at + 4])
         if marker == _START_OF_SCAN:
-            end = content.find(END, at)
+            # Searching is slow, and needed only if something follows the image: more of them, or a video.
+            end = len(content) - 2 if content.endswith(END) and not several else content.find(END, at)
             return PlainJpeg(size, exif, b"".join([*kept, content[at : end + 2]])) if size and end > 0 else None
         body = content[at + 4 : following]
         if marker in (_BASELINE, _EXTENDED) and body[:1] == b"\x08" and body[5:6] == b"\x03":
@@ -32,6 +33,7 @@ def as_plain(content: bytes) -> PlainJpeg | None:
             size = (height, width) if height and width else None
         if marker == _EXIF and body.startswith(b"Exif\0"):
             exif = exif or body
+        several = several or body.startswith(b"MPF\0")
         if marker not in _METADATA:
             kept.append(content[at:following])
         at = following

@@ -12,10 +12,10 @@ import numpy as np
 from beam_pipeline import hashing, storage
 from beam_pipeline.annotations import AnnotatedImage, ClassList, StoredImage
 from beam_pipeline.checks import check_boxes
+from beam_pipeline.fetch import fetch_image
 from beam_pipeline.imaging.decode import UPRIGHT, Orientation, Photo
 from beam_pipeline.problems import RejectedImage
 from beam_pipeline.recipe import Recipe
-from beam_pipeline.records import fetch_image
 from beam_pipeline.sources import Found
 from beam_pipeline.targets import grid
 from beam_pipeline.targets.views import make_views

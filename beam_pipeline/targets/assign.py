@@ -12,7 +12,7 @@ from beam_pipeline.targets.matches import NOTHING, Matches
 from beam_pipeline.targets.overlap import area, intersection
 from runtime_loader.format import IGNORED_ROW, positive_row
 
-BOXES_AT_ONCE = 4096  # above this, views are matched one by one, to bound the memory
+BOXES_AT_ONCE = 256  # beyond this, arrays outgrow the cache and a larger call gains nothing
 ON_CROWD = 0.5  # the share of an anchor that must lie on a crowd box for it to be ignored
 
 
@@ -28,7 +28,8 @@ def assign(lattices: Lattices, boxes_by_view: Sequence[np.ndarray], rules: Match
     """Matches each view on its own. Each holds BOX_ROWs with an area."""
     sizes = [len(view) for view in boxes_by_view]
     if sum(sizes) > BOXES_AT_ONCE and len(sizes) > 1:
-        return [assign(lattices, [view], rules)[0] for view in boxes_by_view]
+        half = len(sizes) // 2
+        return assign(lattices, boxes_by_view[:half], rules) + assign(lattices, boxes_by_view[half:], rules)
     count, first_boxes = lattices.anchors.count, np.cumsum([0, *sizes])
     all_boxes = np.concatenate([view["corners"] for view in boxes_by_view])
     crowd = np.concatenate([view["crowd"] for view in boxes_by_view]) > 0

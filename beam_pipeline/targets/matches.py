@@ -1,4 +1,4 @@
-"""What every matcher returns. All of an image's views are matched in one call, since calls cost more than boxes."""
+"""What every matcher returns. Many views are matched in one call, since calls cost more than boxes."""
 
 from typing import NamedTuple
 

@@ -14,14 +14,14 @@ from beam_pipeline import storage
 from beam_pipeline.recipe import Reader
 
 QUANTILE_BUCKETS = 20
-VOCABULARY = "classes"
+VOCABULARY = "classes"  # lines of frequency, space, label, tab, name
 
 _FEATURES = {
     "pixels": tf.io.FixedLenFeature([3], tf.float32),  # in the pass, an image's mean colour; in serving, any pixel
     "deviation": tf.io.FixedLenFeature([3], tf.float32),
     "train_weight": tf.io.FixedLenFeature([], tf.float32),
-    "class_name": tf.io.VarLenFeature(tf.string),
     "class_entry": tf.io.VarLenFeature(tf.string),
+    "class_weight": tf.io.VarLenFeature(tf.float32),
     "box_size": tf.io.VarLenFeature(tf.float32),
     "box_aspect": tf.io.VarLenFeature(tf.float32),
     "label": tf.io.FixedLenFeature([], tf.int64),  # only for serving
@@ -40,7 +40,7 @@ class Analyse(beam.PTransform):
         self._reader = reader
         self._scratch = scratch
 
-    def expand(self, inputs: tuple[Any, Any]) -> Any:
+    def expand(self, inputs: Any) -> Any:
         indexes, manifest = inputs
         image_rows = indexes | "ImageRows" >> beam.FlatMap(_image_rows, beam.pvalue.AsSingleton(manifest))
         rows = (image_rows, manifest | "ClassRow" >> beam.Map(_class_row)) | beam.Flatten()
@@ -59,14 +59,18 @@ class Analyse(beam.PTransform):
         deviation = tf.cast(tf.sqrt(tf.maximum(squares / count - (total / count) ** 2, 1e-6)), tf.float32)
         shapes = tf.stack([rows["box_size"].values, rows["box_aspect"].values], axis=1)
         quantiles = tft.quantiles(shapes, QUANTILE_BUCKETS, epsilon=0.005, reduce_instance_dims=False)
-        tft.vocabulary(rows["class_name"], vocab_filename=VOCABULARY, store_frequency=True)
+        # The classes are known only once the pipeline runs, so the manifest's map arrives as data, in the vocabulary.
+        entries = tft.vocabulary(
+            rows["class_entry"].values,
+            weights=rows["class_weight"].values,
+            vocab_filename=VOCABULARY,
+            store_frequency=True,
+        )
 
         own = self._reader.normalise != "fixed"
         shift, scale = (
             (mean, deviation) if own else (tf.constant(self._reader.mean), tf.constant(self._reader.deviation))
         )
-        # The classes are known only once the pipeline runs, so the manifest's map arrives as data: "label name" lines.
-        entries = tft.vocabulary(rows["class_entry"], vocab_filename="labels")
 
         def for_each_row(value: tf.Tensor) -> tf.Tensor:
             return tf.broadcast_to(value, tf.concat([tf.shape(rows["pixels"])[:1], tf.shape(value)], axis=0))
@@ -83,14 +87,14 @@ class Analyse(beam.PTransform):
 def _names_of(labels: tf.Tensor, entries_file: tf.Tensor) -> tf.Tensor:
     """Empty for a label that is no class."""
     lines = tf.strings.split(tf.strings.strip(tf.io.read_file(entries_file)), "\n")
-    known = tf.strings.to_number(tf.strings.regex_replace(lines, "\t.*", ""), tf.int64)
+    known = tf.strings.to_number(tf.strings.regex_replace(lines, r"^\S+ |\t.*", ""), tf.int64)
     names = tf.strings.regex_replace(lines, ".*\t", "")
     is_label = tf.equal(labels[:, None], known)
     return tf.where(tf.reduce_any(is_label, axis=1), tf.gather(names, tf.argmax(is_label, axis=1)), "")
 
 
 def _image_rows(index: Any, manifest: Any) -> Iterator[Any]:
-    name_of = dict(zip(manifest.labels, manifest.classes, strict=True))
+    entry_of = _class_entries(manifest)
     # Normalising with figures from val or test would leak them into training.
     counted = index.split == "train" or "train" not in manifest.splits
     for summary in filter(None, (entry.summary for entry in index.entries)):
@@ -100,24 +104,33 @@ def _image_rows(index: Any, manifest: Any) -> Iterator[Any]:
             "pixels": summary["mean"],
             "deviation": summary["deviation"],
             "train_weight": float(summary["pixels"] * counted),
-            "class_name": [name_of[label].encode(errors="backslashreplace") for label in summary["labels"]],
+            "class_entry": [entry_of[label] for label in summary["labels"]],
+            "class_weight": [1.0] * len(summary["labels"]),
             "box_size": [math.sqrt(width * height) for width, height in sides],
             "box_aspect": [width / height for width, height in sides],
         }
 
 
-def _class_row(manifest: Any) -> Any:
+def _class_entries(manifest: Any) -> dict[int, bytes]:
     pairs = zip([-1, *manifest.labels], ["ignored", *manifest.classes], strict=True)
-    return _EMPTY_ROW | {"class_entry": [f"{label}\t{name}".encode(errors="backslashreplace") for label, name in pairs]}
+    return {label: f"{label}\t{name}".encode(errors="backslashreplace") for label, name in pairs}
+
+
+def _class_row(manifest: Any) -> Any:
+    """Puts the classes that no image has into the vocabulary too."""
+    entries = list(_class_entries(manifest).values())
+    return _EMPTY_ROW | {"class_entry": entries, "class_weight": [0.0] * len(entries)}
 
 
 def _statistics(manifest: Any, folder: Any, _written: Any) -> Any:
     output = tft.TFTransformOutput(folder)
     found = output.transform_raw_features({"pixels": tf.zeros([1, 3])}, drop_unused_features=True)
-    lines = (line.decode().split(" ", 1) for line in output.vocabulary_by_name(VOCABULARY))
-    counts = {name: int(count) for count, name in lines}
+    lines = (line.split(maxsplit=2) for line in output.vocabulary_by_name(VOCABULARY))
+    counts = {int(label): round(float(count)) for count, label, *_ in lines}
     statistics = {key: np.array(found[key][0], float).round(4).tolist() for key in ("pixel_mean", "pixel_deviation")}
-    statistics["class_frequencies"] = {name: counts.get(name, 0) for name in manifest.classes}
+    statistics["class_frequencies"] = {
+        name: counts[label] for name, label in zip(manifest.classes, manifest.labels, strict=True)
+    }
     if any(split.boxes for split in manifest.splits.values()):
         sizes, aspects = np.array(found["box_quantiles"][0], float).round(3).tolist()
         statistics |= {"box_size_quantiles": sizes, "box_aspect_quantiles": aspects}

@@ -9,7 +9,7 @@ from beam_pipeline import AnnotatedImage, Box, load_recipe
 from beam_pipeline.checks import MAX_BOXES, check_boxes
 from beam_pipeline.imaging.decode import UPRIGHT
 from beam_pipeline.problems import RejectedImage
-from beam_pipeline.records import make_record
+from beam_pipeline.records import make_records
 from beam_pipeline.settings import Settings
 from beam_pipeline.spec import Spec
 from beam_pipeline.tfrecord import decode_example
@@ -62,7 +62,7 @@ def test_too_many_boxes_name_the_limit():
 
 def record_of(example, **overrides):
     spec = Spec.of("", load_recipe("retinanet", {"image.size": 128} | overrides), Settings())
-    return decode_example(make_record(example, example.image, {"red": 1}, spec).record)
+    return decode_example(make_records([(example, example.image)], {"red": 1}, spec)[0].record)
 
 
 def red_box(pixels):

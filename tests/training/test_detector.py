@@ -22,10 +22,9 @@ def shapes(tmp_path_factory):
 
 @pytest.mark.parametrize("mode", ["fit", "compact"])
 def test_it_learns_to_find_shapes_in_images_it_has_not_seen(shapes, mode, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["detector", str(shapes), "--mode", mode, "--epochs", "32"])
+    monkeypatch.setattr(sys, "argv", ["detector", str(shapes), "--mode", mode, "--epochs", "80"])
     detector.main()
-    # So short a run is chaotic: rounding alone moves AP50 between 0.35 and 0.75. An untrained net finds nothing.
-    assert float(re.search(r"AP50 ([\d.]+)", capsys.readouterr().out)[1]) > 0.15
+    assert float(re.search(r"AP50 ([\d.]+)", capsys.readouterr().out)[1]) > 0.5
 
 
 def test_a_missing_split_is_reported_before_training(shapes, monkeypatch, capsys):
