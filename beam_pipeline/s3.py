@@ -29,7 +29,7 @@ _latest: tuple[Any, Any] | None = None  # the pipeline's options, and the client
 
 def check_installed() -> None:
     if not s3io.BOTO3_INSTALLED:
-        raise BuildError("s3:// paths need more packages: pip install 'anchorbeam[s3]'")
+        raise BuildError("s3:// paths need more packages: pip install 'apache-beam[aws]'")
 
 
 def _client() -> Any:

@@ -9,21 +9,22 @@ from pathlib import Path
 from benchmarks.corpus import Corpus
 
 # The build's sections come first, so that the reader's buffers are not in memory beside them.
-SECTIONS = ("matching", "building", "scale", "reading", "ssd")
+# Each has a number of rounds: the shorter its turns, the more it can afford.
+SECTIONS = {"matching": 5, "building": 3, "scale": 1, "reading": 9, "ssd": 5}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("coco", type=Path, help="COCO photos in the official layout; 100 of each split are used")
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
-    parser.add_argument("--rounds", type=int, default=3, help="turns for each contender; the median counts")
+    parser.add_argument("--rounds", type=int, help="turns for each contender; the median counts")
     arguments = parser.parse_args()
     os.environ.update(NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true", TF_CPP_MIN_LOG_LEVEL="3")
     print("| Measure | anchorbeam | Compared with | Ratio | Target |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory(prefix="anchorbeam-benchmark-") as scratch:
         corpus = Corpus(arguments.coco, Path(scratch))
         for section in arguments.only:
-            importlib.import_module(f"benchmarks.{section}").run(corpus, arguments.rounds)
+            importlib.import_module(f"benchmarks.{section}").run(corpus, arguments.rounds or SECTIONS[section])
 
 
 if __name__ == "__main__":

@@ -101,6 +101,7 @@ def run(corpus: Corpus, rounds: int) -> None:
         ("The same, from 12-megapixel sources", "large", "garden_large", 30),
         ("Fully expanded on the host, float32, against Model Garden", "expanded", "garden", 6),
         ("Compact reading against decoding the same JPEGs alone", "kept", "decoding", 0.85),
+        ("The ceiling: decoding those JPEGs alone, against Model Garden", "decoding", "garden", None),
     ):
         speed_row(measure, costs[our_name], costs[other_name], target)
     slowed, usual = (1000 * costs[name].wall for name in ("crowded", "kept"))
