@@ -35,6 +35,7 @@ class Plan:
     vocabulary: Vocabulary
     splits: dict[str, Sharding]
     rejected_by_source: int
+    earlier_indexes: list[str]  # of the complete shards in the output folder
     # A refusal travels as data, so that the problems behind it are still written out.
     refusal: str = ""
     sample_problems: tuple[Problem, ...] = ()
@@ -75,7 +76,7 @@ def make_plan(census: Census, spec: Spec) -> Plan:
         raise BuildError(f"views.splits names {name!r}, which the source lacks. {nearest(name, census.splits)}")
     vocabulary = make_vocabulary(census.declared, census.names, spec.recipe, spec.class_order)
     splits = {name: Sharding.of(split, shard_count(split.images, name, spec)) for name, split in census.splits.items()}
-    plan = Plan(vocabulary, splits, census.rejected)
+    plan = Plan(vocabulary, splits, census.rejected, out_folder.index_paths(spec.out))
     previous = out_folder.published(spec.out)
     if previous and not spec.settings.overwrite and plan.images:
         _check_is_update(previous, plan, spec)
@@ -91,7 +92,7 @@ def make_plan(census: Census, spec: Spec) -> Plan:
             "For images without boxes, use --recipe unlabelled, face_crop or sketchy."
         )
         return replace(plan, refusal=refusal)
-    if plan.images > SAMPLED_ABOVE and not out_folder.index_paths(spec.out):
+    if plan.images > SAMPLED_ABOVE and not plan.earlier_indexes:
         plan = _try_sample(plan, [example for _, example in census.sample], spec)
     progress.set_total(spec.progress_file, plan.images)
     return plan

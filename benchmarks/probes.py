@@ -23,16 +23,23 @@ def reader_memory(out: str, method: str) -> None:
 
 
 def plan(source: str, out: str) -> None:
-    """The job as far as each shard's references, on all cores."""
+    """The job as far as each shard's references, as a local build runs it."""
     import apache_beam as beam
 
-    from beam_pipeline import ReadAnnotatedImages, load_recipe, runners
+    from beam_pipeline import load_recipe, runners
     from beam_pipeline.settings import Settings
+    from beam_pipeline.sources import Source, detect
     from beam_pipeline.spec import Spec
     from beam_pipeline.transforms.plan_shards import PlanShards
+    from beam_pipeline.transforms.read import ReadSource
 
     pipeline = runners.local_pipeline(runners.pipeline_options([]), os.cpu_count() or 1)
-    _, shards = pipeline | ReadAnnotatedImages(source) | PlanShards(Spec.of(out, load_recipe("retinanet"), Settings()))
+    wanted = Source(source, spool=out)
+    _, shards = (
+        pipeline
+        | ReadSource(wanted, detect.find(wanted))
+        | PlanShards(Spec.of(out, load_recipe("retinanet"), Settings()))
+    )
     _ = shards | beam.Map(lambda shard: len(list(shard[1])))
     runners.run(pipeline)
 

@@ -1,6 +1,7 @@
 """COCO: a JSON file of images, annotations and categories, streamed so that no polygon is held."""
 
 import functools
+import marshal
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -92,7 +93,8 @@ class _Document:
         self._file = file
         self._images: list[tuple[Id, str, tuple[int, int] | None]] = []
         self._categories: dict[Id, tuple[str, object]] = {}
-        self._rows: dict[Id, list[tuple[Any, ...]]] = {}  # by image: place, then a cause or category and geometry
+        # By image: place, then a cause or category and geometry. Marshalled, a row takes a third of the memory.
+        self._rows: dict[Id, list[bytes]] = {}
         self._used: set[Id] = set()
         self._annotations = 0
 
@@ -123,17 +125,17 @@ class _Document:
 
     def _add_annotation(self, annotation: dict[str, Any]) -> None:
         self._annotations += 1
-        place = annotation.get("id", self._annotations)
+        place = str(annotation.get("id", self._annotations))
         rows = self._rows.setdefault(_identity(annotation.get("image_id")), [])
         try:
             corners = _corners(annotation)
         except Unreadable as error:
-            rows.append((place, str(error)))
+            rows.append(marshal.dumps((place, str(error))))
             return
         category, area = _identity(annotation.get("category_id")), annotation.get("area")
         self._used.add(category)
         area = float(area) if isinstance(area, int | float) and 0 < area < math.inf else None
-        rows.append((place, category, *corners, text.flag(annotation.get("iscrowd")), area))
+        rows.append(marshal.dumps((place, category, *corners, text.flag(annotation.get("iscrowd")), area)))
 
     def _classes(self) -> ClassList:
         ids = sorted(self._categories, key=lambda identity: (isinstance(identity, str), identity))
@@ -173,12 +175,12 @@ class _Document:
                 yield ledger.enter_named(labels, place)
         for identity, rows in self._rows.items():
             if identity not in names_of:
-                for place, *_ in rows:
+                for place, *_ in map(marshal.loads, rows):
                     cause = f"no image has the id {text.quoted(identity)}"
                     yield Problem(file.name, f"annotation {place}", NO_IMAGE, cause, Action.DROPPED)
 
-    def _fill(self, labels: Labels, rows: list[tuple[Any, ...]]) -> None:
-        for row in rows:
+    def _fill(self, labels: Labels, rows: list[bytes]) -> None:
+        for row in map(marshal.loads, rows):
             place = f"annotation {row[0]}"
             if len(row) == 2:
                 labels.drop(place, row[1], UNREADABLE_BOX)

@@ -1,6 +1,5 @@
 """From a source's items to written shards and a draft of the manifest."""
 
-import io
 import pickle
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -11,7 +10,7 @@ from beam_pipeline.draft import Tally, write_draft
 from beam_pipeline.problems import LEAK, Action, Problem
 from beam_pipeline.shard_writer import write_shard
 from beam_pipeline.spec import Spec
-from beam_pipeline.transforms.plan_shards import PlanShards
+from beam_pipeline.transforms.plan_shards import PlanShards, unpack_task
 from beam_pipeline.transforms.select import Limit, Resplit
 
 
@@ -43,7 +42,7 @@ class WriteShards(beam.PTransform):
 
 
 def _write(shard: tuple[str, Iterable[bytes]], plan: Any, spec: Any) -> Iterator[Any]:
-    tasks = [(pickle.load(both), pickle.load(both)) for both in map(io.BytesIO, shard[1])]
+    tasks = list(map(unpack_task, shard[1]))
     name, index, decoded = write_shard(tasks, plan.vocabulary.label_of, spec)
     yield Tally.of(tasks[0][0].shard[1], name, index, decoded)
     if len(plan.splits) > 1:
