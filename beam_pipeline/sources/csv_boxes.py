@@ -9,8 +9,7 @@ from typing import NamedTuple
 from beam_pipeline.annotations import Box, SourceItem
 from beam_pipeline.problems import Action, Problem
 from beam_pipeline.sources import limits, names, splits, tables, text
-from beam_pipeline.sources.image_index import ImageIndex
-from beam_pipeline.sources.labels import UNREADABLE_BOX, Labels, Ledger
+from beam_pipeline.sources.labels import UNREADABLE_BOX, Labels, Ledger, read_files
 from beam_pipeline.sources.limits import Unreadable
 from beam_pipeline.sources.listing import Listing, Match, some
 from beam_pipeline.storage import File
@@ -61,7 +60,9 @@ def detect(listing: Listing) -> Match | None:
     if not files:
         return None
     files.sort(key=lambda file: splits.rank(file.name))
-    return Match(f"a table of boxes in {some(files)}", [functools.partial(read, files, listing.index)])
+    return Match(
+        f"a table of boxes in {some(files)}", [functools.partial(read_files, _read_file, files, listing.index)]
+    )
 
 
 def _recognise(cells: list[str]) -> _Table | None:
@@ -91,14 +92,6 @@ def _columns(headings: list[str]) -> dict[str, int]:
                 if columns[key] == found[0]:
                     del columns[key]
     return columns
-
-
-def read(files: Sequence[File], index: ImageIndex) -> Iterator[SourceItem]:
-    ledger = Ledger(index)
-    for file in files:
-        with limits.essential(file):
-            yield from _read_file(file, ledger)
-    yield from ledger.leftovers()
 
 
 def _read_file(file: File, ledger: Ledger) -> Iterator[SourceItem]:

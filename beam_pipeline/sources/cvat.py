@@ -2,14 +2,13 @@
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
 from beam_pipeline import storage
 from beam_pipeline.annotations import Box, ClassList, SourceItem
 from beam_pipeline.sources import limits, splits, text, xml_files
-from beam_pipeline.sources.image_index import ImageIndex
-from beam_pipeline.sources.labels import Labels, Ledger, enclose
+from beam_pipeline.sources.labels import Labels, Ledger, enclose, read_files
 from beam_pipeline.sources.limits import Unreadable
 from beam_pipeline.sources.listing import Listing, Match, some
 from beam_pipeline.storage import File
@@ -27,19 +26,11 @@ def detect(listing: Listing) -> Match | None:
     if not files:
         return None
     files.sort(key=lambda file: splits.rank(file.name))
-    return Match(f"CVAT XML in {some(files)}", [functools.partial(read, files, listing.index)])
+    return Match(f"CVAT XML in {some(files)}", [functools.partial(read_files, _read_file, files, listing.index)])
 
 
 def _is_cvat(head: str) -> bool:
     return xml_files.root_tag(head) == "annotations" and "<bndbox" not in head
-
-
-def read(files: Sequence[File], index: ImageIndex) -> Iterator[SourceItem]:
-    ledger = Ledger(index)
-    for file in files:
-        with limits.essential(file):
-            yield from _read_file(file, ledger)
-    yield from ledger.leftovers()
 
 
 def _read_file(file: File, ledger: Ledger) -> Iterator[SourceItem]:

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from beam_pipeline.annotations import AnnotatedImage, Box, StoredImage
+from beam_pipeline.annotations import AnnotatedImage, Box, SourceItem, StoredImage
 from beam_pipeline.problems import NO_LABEL_FILE, Action, Problem
-from beam_pipeline.sources import names, splits
+from beam_pipeline.sources import limits, names, splits
 from beam_pipeline.sources.image_index import ImageIndex, NotFound
 from beam_pipeline.sources.limits import Unreadable
 from beam_pipeline.storage import File
@@ -106,3 +106,14 @@ class Ledger:
 
 def no_label_file(image: File) -> Problem:
     return Problem(image.name, "", NO_LABEL_FILE, "no label file names this image", Action.SKIPPED)
+
+
+def read_files(
+    read_file: Callable[[File, Ledger], Iterator[SourceItem]], files: Sequence[File], index: ImageIndex
+) -> Iterator[SourceItem]:
+    """Reads files that each label many images, and then lists the images that none of them names."""
+    ledger = Ledger(index)
+    for file in files:
+        with limits.essential(file):
+            yield from read_file(file, ledger)
+    yield from ledger.leftovers()
