@@ -1,9 +1,11 @@
 """What every source yields, whatever its format."""
 
+import itertools
+import operator
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
 
 from beam_pipeline.problems import Problem
 
@@ -65,8 +67,21 @@ class AnnotatedImage:
     def __post_init__(self) -> None:
         if isinstance(self.image, os.PathLike):
             object.__setattr__(self, "image", os.fspath(self.image))
+        object.__setattr__(self, "boxes", tuple(self.boxes))
         if self.label is not None:
             object.__setattr__(self, "label", str(self.label))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Plain tuples pickle several times faster than named ones, and every example is pickled."""
+        key, image, boxes, *rest = _fields_of(self)
+        return _unpickled, (key, image, list(map(tuple, boxes)), *rest)
+
+
+_fields_of = operator.attrgetter(*(field.name for field in fields(AnnotatedImage)))
+
+
+def _unpickled(key: str, image: Any, boxes: list[tuple[Any, ...]], *rest: Any) -> AnnotatedImage:
+    return AnnotatedImage(key, image, tuple(itertools.starmap(Box, boxes)), *rest)
 
 
 class ClassList(NamedTuple):

@@ -5,9 +5,9 @@ import hashlib
 HASH_BITS = 63
 
 
-def digest(*values: object) -> str:
-    """32 hex digits from plain values."""
-    return hashlib.sha256(ascii(values).encode()).hexdigest()[:32]
+def digest(*values: object, content: bytes = b"") -> str:
+    """32 hex digits from plain values. `content` is hashed as it is, which is much faster than spelling it out."""
+    return hashlib.sha256(ascii(values).encode() + content).hexdigest()[:32]
 
 
 def number(*values: object) -> int:

@@ -1,10 +1,13 @@
 """Deciding, before the long work, what will be written and whether it should be."""
 
+import array
+import pickle
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from beam_pipeline import hashing, out_folder, progress, storage
-from beam_pipeline.annotations import AnnotatedImage, StoredImage
+from beam_pipeline.annotations import AnnotatedImage, Box, StoredImage
 from beam_pipeline.census import SAMPLE_SIZE, Census, Position, position
 from beam_pipeline.fetch import fetch_image
 from beam_pipeline.problems import Action, BuildError, Problem
@@ -25,9 +28,15 @@ class Reference(NamedTuple):
 
     shard: tuple[str, int]
     position: Position
+    order: tuple[int, ...]  # in the source
+    key: str
     fingerprint: str
     places: str  # a digest of where its boxes stand in the label file, which only its problems depend on
-    example: AnnotatedImage  # with the user's choice of classes made
+    pickled: bytes  # an update never unpickles the examples whose records it copies
+
+    @property
+    def example(self) -> AnnotatedImage:
+        return pickle.loads(self.pickled)
 
 
 @dataclass(frozen=True)
@@ -44,28 +53,44 @@ class Plan:
     def images(self) -> int:
         return sum(split.images for split in self.splits.values())
 
-    def refer(self, example: AnnotatedImage, spec: Spec) -> Reference:
-        task, classes = spec.recipe.task, spec.recipe.classes
-        boxes = chosen_boxes(example.boxes, classes) if task == "detection" else []
-        label = chosen_name(example.label, classes) if task == "classification" and example.label is not None else None
-        image = (
-            StoredImage(example.image, storage.stat(example.image).version)
-            if isinstance(example.image, str)
-            else example.image
-        )
-        at = position(example, spec.settings.seed)
-        example = replace(example, image=image, boxes=boxes, label=label)
+    @cached_property
+    def shards(self) -> int:
+        return sum(split.shards for split in self.splits.values())
 
-        names = [box.name for box in boxes] if label is None else [label]
-        labels = [self.vocabulary.label_of[name] for name in names]
+    def refer(self, pickled: bytes, spec: Spec) -> Reference:
+        example = pickle.loads(pickled)
+        boxes, label = _chosen_labels(example, spec)
+        image = example.image
+        if isinstance(image, str):
+            image = StoredImage(image, storage.stat(image).version)
         version = image if isinstance(image, bytes) else (image.version, image.raw_size)
         described = (example.key, example.normalised, example.declared_size, example.source_id, example.label_file)
-        annotations = ([box[:-1] for box in boxes], label, labels, [tuple(map(str, p)) for p in example.problems])
+
+        x1, y1, x2, y2, names, crowd, difficult, areas, places = zip(*boxes, strict=True) if boxes else [()] * 9
+        numbers = array.array(
+            "d", [*x1, *y1, *x2, *y2, *map(bool, crowd + difficult), *(area or 0 for area in areas)]
+        ).tobytes()
+        labels = [self.vocabulary.label_of[name] for name in (names if label is None else [label])]
+        annotations = (names, label, labels, [tuple(map(str, problem)) for problem in example.problems])
         fingerprint = hashing.digest(
-            spec.record_digest, spec.view_count(example.split), version, described, annotations
+            spec.record_digest, spec.view_count(example.split), version, described, annotations, content=numbers
         )
+        at = position(example, spec.settings.seed)
         shard = (example.split, self.splits[example.split].shard_of(at))
-        return Reference(shard, at, fingerprint, hashing.digest([box.place for box in boxes]), example)
+        return Reference(shard, at, example.order or (), example.key, fingerprint, hashing.digest(places), pickled)
+
+
+def chosen_example(example: AnnotatedImage, spec: Spec) -> AnnotatedImage:
+    """The example with the user's choice of classes made."""
+    boxes, label = _chosen_labels(example, spec)
+    return replace(example, boxes=boxes, label=label)
+
+
+def _chosen_labels(example: AnnotatedImage, spec: Spec) -> tuple[list[Box], str | None]:
+    task, classes = spec.recipe.task, spec.recipe.classes
+    boxes = chosen_boxes(example.boxes, classes) if task == "detection" else []
+    label = chosen_name(example.label, classes) if task == "classification" and example.label is not None else None
+    return boxes, label
 
 
 def make_plan(census: Census, spec: Spec) -> Plan:
@@ -106,7 +131,7 @@ def too_many(what: str, lost: int, total: int, allowed: float) -> str:
 
 
 def _try_sample(plan: Plan, sample: list[AnnotatedImage], spec: Spec) -> Plan:
-    examples = [plan.refer(example, spec).example for example in sample]
+    examples = [chosen_example(example, spec) for example in sample]
     outcomes = make_records([(example, fetch_image(example)) for example in examples], plan.vocabulary.label_of, spec)
     problems = tuple(problem for outcome in outcomes for problem in outcome.problems)
     rejected, dropped = (sum(p.action == action for p in problems) for action in (Action.REJECTED, Action.DROPPED))

@@ -24,7 +24,7 @@ ID_BITS = 53  # what JSON readers and float64 hold exactly
 
 
 class Outcome(NamedTuple):
-    record: bytes | None  # None if the image was rejected
+    framed: bytes  # the record as a shard holds it; empty if the image was rejected
     summary: Summary | None
     problems: list[Problem]
 
@@ -54,7 +54,7 @@ def make_records(
 
     def reject(number: int, why: RejectedImage) -> None:
         outcomes[number] = Outcome(
-            None, None, [Problem(images[number][0].key, "", why.kind, why.cause, Action.REJECTED)]
+            b"", None, [Problem(images[number][0].key, "", why.kind, why.cause, Action.REJECTED)]
         )
 
     def take(step: Callable[[_Work], None]) -> None:
@@ -162,7 +162,8 @@ def _outcome(work: _Work, label_of: Mapping[str, int], spec: Spec) -> Outcome:
     if work.targets:
         starts = work.targets[0].positives["anchor"].searchsorted(spec.lattices(work.canvas).anchors.starts)
         summary["level_positives"] = (starts[1:] - starts[:-1]).tolist()
-    return Outcome(tfrecord.encode_example(strings=strings, floats=floats, integers=integers), summary, work.problems)
+    record = tfrecord.encode_example(strings=strings, floats=floats, integers=integers)
+    return Outcome(tfrecord.frame(record), summary, work.problems)
 
 
 def _box_summary(work: _Work) -> dict[str, list[Any]]:

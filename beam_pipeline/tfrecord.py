@@ -29,6 +29,12 @@ def frame(record: bytes) -> bytes:
     return b"".join((header, record, struct.pack("<I", _masked_crc(record))))
 
 
+def is_whole(framed: bytes) -> bool:
+    """Whether these bytes are exactly one undamaged record in its frame."""
+    fits = starts_with_record(framed) and _HEADER.unpack_from(framed)[0] + FRAME_BYTES == len(framed)
+    return fits and framed[-_FOOTER_BYTES:] == struct.pack("<I", _masked_crc(framed[_HEADER.size : -_FOOTER_BYTES]))
+
+
 def starts_with_record(start: bytes) -> bool:
     """Whether these first bytes of a file are an uncompressed record's header."""
     return len(start) >= _HEADER.size and _HEADER.unpack_from(start)[1] == _masked_crc(start[:8])

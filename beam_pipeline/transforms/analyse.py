@@ -1,14 +1,14 @@
 """The tensorflow-transform stage: one full pass over a small row for each image. Only this module loads TensorFlow."""
 
-import math
-from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
 import numpy as np
+import pyarrow as pa
 import tensorflow as tf
 import tensorflow_transform as tft
 import tensorflow_transform.beam as tft_beam
+from tfx_bsl.public.tfxio import TFExampleBeamRecord
 
 from beam_pipeline import storage
 from beam_pipeline.recipe import Reader
@@ -28,12 +28,16 @@ _FEATURES = {
 }
 _EMPTY_ROW: dict[str, Any] = {
     **{key: [] for key, feature in _FEATURES.items() if isinstance(feature, tf.io.VarLenFeature)},
-    **{"pixels": [0.0] * 3, "deviation": [0.0] * 3, "train_weight": 0.0, "label": 0},
+    **{"pixels": [0.0] * 3, "deviation": [0.0] * 3, "train_weight": [0.0], "label": [0]},
 }
+_ADAPTER = TFExampleBeamRecord(
+    "inmem", telemetry_descriptors=["anchorbeam"], schema=tft.DatasetMetadata.from_feature_spec(_FEATURES).schema
+).TensorAdapterConfig()
+_DOUBLES = pa.large_list(pa.float64())
 
 
 class Analyse(beam.PTransform):
-    """From shards' indexes, and the drafted manifest, to one element: the statistics and the transform's folder."""
+    """From (index, manifest) pairs, and the drafted manifest, to one element: the statistics and their folder."""
 
     def __init__(self, reader: Reader, scratch: str) -> None:
         super().__init__()
@@ -42,12 +46,11 @@ class Analyse(beam.PTransform):
 
     def expand(self, inputs: Any) -> Any:
         indexes, manifest = inputs
-        image_rows = indexes | "ImageRows" >> beam.FlatMap(_image_rows, beam.pvalue.AsSingleton(manifest))
+        image_rows = indexes | "ImageRows" >> beam.MapTuple(_image_rows)
         rows = (image_rows, manifest | "ClassRow" >> beam.Map(_class_row)) | beam.Flatten()
         folder = storage.join(self._scratch, "output")
         with tft_beam.Context(storage.join(self._scratch, "temp"), force_tf_compat_v1=False):
-            dataset = (rows, tft.DatasetMetadata.from_feature_spec(_FEATURES))
-            transform_fn = dataset | tft_beam.AnalyzeDataset(self._preprocessing_fn)
+            transform_fn = (rows, _ADAPTER) | tft_beam.AnalyzeDataset(self._preprocessing_fn)
             written = transform_fn | tft_beam.WriteTransformFn(folder)
         return manifest | "ReadStatistics" >> beam.Map(_statistics, folder, beam.pvalue.AsList(written))
 
@@ -93,22 +96,29 @@ def _names_of(labels: tf.Tensor, entries_file: tf.Tensor) -> tf.Tensor:
     return tf.where(tf.reduce_any(is_label, axis=1), tf.gather(names, tf.argmax(is_label, axis=1)), "")
 
 
-def _image_rows(index: Any, manifest: Any) -> Iterator[Any]:
+def _image_rows(index: Any, manifest: Any) -> Any:
     entry_of = _class_entries(manifest)
     # Normalising with figures from val or test would leak them into training.
     counted = index.split == "train" or "train" not in manifest.splits
-    for summary in filter(None, (entry.summary for entry in index.entries)):
-        boxes = summary.get("boxes", {})
-        sides = list(zip(boxes.get("widths", ()), boxes.get("heights", ()), strict=True))
-        yield _EMPTY_ROW | {
-            "pixels": summary["mean"],
-            "deviation": summary["deviation"],
-            "train_weight": float(summary["pixels"] * counted),
-            "class_entry": [entry_of[label] for label in summary["labels"]],
-            "class_weight": [1.0] * len(summary["labels"]),
-            "box_size": [math.sqrt(width * height) for width, height in sides],
-            "box_aspect": [width / height for width, height in sides],
-        }
+    summaries = [entry.summary for entry in index.entries if entry.summary]
+    boxes = [summary.get("boxes", {"widths": [], "heights": []}) for summary in summaries]
+    widths, heights = (pa.array([one[side] for one in boxes], _DOUBLES) for side in ("widths", "heights"))
+    width, height = widths.values.to_numpy(), heights.values.to_numpy()
+    return _rows(
+        len(summaries),
+        pixels=[summary["mean"] for summary in summaries],
+        deviation=[summary["deviation"] for summary in summaries],
+        train_weight=[[float(summary["pixels"] * counted)] for summary in summaries],
+        class_entry=[[entry_of[label] for label in summary["labels"]] for summary in summaries],
+        class_weight=[[1.0] * len(summary["labels"]) for summary in summaries],
+        box_size=pa.LargeListArray.from_arrays(widths.offsets, np.sqrt(width * height).astype(np.float32)),
+        box_aspect=pa.LargeListArray.from_arrays(widths.offsets, (width / height).astype(np.float32)),
+    )
+
+
+def _rows(count: int, **columns: Any) -> pa.RecordBatch:
+    empty = {key: [value] * count for key, value in _EMPTY_ROW.items()}
+    return pa.RecordBatch.from_pydict(empty | columns, _ADAPTER.arrow_schema)
 
 
 def _class_entries(manifest: Any) -> dict[int, bytes]:
@@ -119,7 +129,7 @@ def _class_entries(manifest: Any) -> dict[int, bytes]:
 def _class_row(manifest: Any) -> Any:
     """Puts the classes that no image has into the vocabulary too."""
     entries = list(_class_entries(manifest).values())
-    return _EMPTY_ROW | {"class_entry": entries, "class_weight": [0.0] * len(entries)}
+    return _rows(1, class_entry=[entries], class_weight=[[0.0] * len(entries)])
 
 
 def _statistics(manifest: Any, folder: Any, _written: Any) -> Any:

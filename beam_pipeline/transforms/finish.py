@@ -24,8 +24,12 @@ class Finish(beam.PTransform):
 
     def expand(self, out: Any) -> Any:
         manifest = out | "ReadDraft" >> beam.Map(_read_draft)
+        # The steps that take the indexes have no side input, so they are fused with this one and no index is held.
         indexes = (
-            out | "ListIndexes" >> beam.FlatMap(_index_paths) | beam.Reshuffle() | "ReadIndexes" >> beam.Map(_read)
+            out
+            | "ListIndexes" >> beam.FlatMap(_index_paths)
+            | beam.Reshuffle()
+            | "ReadIndexes" >> beam.Map(_read, beam.pvalue.AsSingleton(manifest))
         )
         gathered = indexes | "GatherFigures" >> beam.CombineGlobally(_GatherFigures(self._recipe.matching))
         figures = out | "Figures" >> beam.Map(_figures, beam.pvalue.AsSingleton(gathered))
@@ -46,8 +50,8 @@ class _GatherFigures(beam.CombineFn):
     def create_accumulator(self) -> Any:
         return Figures()
 
-    def add_input(self, figures: Any, index: Any) -> Any:
-        return figures.merge(Figures.of(index, self._matching))
+    def add_input(self, figures: Any, index_and_manifest: Any) -> Any:
+        return figures.merge(Figures.of(index_and_manifest[0], self._matching))
 
     def merge_accumulators(self, accumulators: Iterable[Any]) -> Any:
         return functools.reduce(Figures.merge, accumulators, Figures())
@@ -71,8 +75,8 @@ def _index_paths(out: Any) -> Iterator[Any]:
         yield from (storage.join(out, shard.index) for shard in split.shards)
 
 
-def _read(path: Any) -> Any:
-    return read_index(path)
+def _read(path: Any, manifest: Any) -> Any:
+    return read_index(path), manifest
 
 
 def _publish(out: Any, figures: Any, analysis: Any) -> Any:

@@ -1,9 +1,7 @@
-"""From a source's items to the plan, and to each shard's references."""
+"""From a source's items to the plan, and to each shard's tasks."""
 
 import functools
-import io
 import pickle
-import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -13,18 +11,16 @@ from beam_pipeline.annotations import SourceItem
 from beam_pipeline.census import Census, is_wanted
 from beam_pipeline.plan import make_plan
 from beam_pipeline.problems import BuildError
-from beam_pipeline.shard_writer import Earlier, Task, complete_index
+from beam_pipeline.reuse import earlier_records
 from beam_pipeline.spec import Spec
+from beam_pipeline.transforms import parcels
+from beam_pipeline.transforms.parcels import Parcel
 
-# Shuffled values are pickled here, so that a runner moves bytes and never rebuilds the objects on the way.
-# Examples are compressed too, since the local runner holds several copies of a shuffle in memory.
-Keyed = tuple[str, bytes]
-_NEW, _EARLIER = b"n", b"e"
-_NO_EARLIER = pickle.dumps(None)
+BATCH_BYTES = 4 << 20  # of pickled examples: enough to give each shard's parcel several
 
 
 class PlanShards(beam.PTransform):
-    """Returns the plan, and for each shard its key and its pickled tasks."""
+    """Returns the plan, and for each shard its key and the parcels of its Tasks."""
 
     def __init__(self, spec: Spec) -> None:
         super().__init__()
@@ -35,28 +31,25 @@ class PlanShards(beam.PTransform):
         refer = beam.FlatMap(_refer, beam.pvalue.AsSingleton(plan), self._spec)
         references = (
             items
-            | "Pack" >> beam.FlatMap(_pack_wanted, self._spec)
+            | "Pickle" >> beam.FlatMap(_pickle_wanted, self._spec)
+            | beam.BatchElements(BATCH_BYTES, BATCH_BYTES, element_size_fn=len, record_metrics=False)
+            | "Pack" >> beam.Map(_pack)  # every example waits here for the plan
             | "Refer" >> refer.with_outputs("to_look_up", main="new")
         )
         earlier = (
             plan
-            | "ListIndexes" >> beam.FlatMap(lambda plan: plan.earlier_indexes)
+            | "ListIndexes" >> beam.FlatMap(_earlier_indexes)
             | "SpreadIndexes" >> beam.Reshuffle()
-            | "ReadIndexes" >> beam.FlatMap(_earlier_records, self._spec.out)
+            | "ReadIndexes" >> beam.FlatMap(_earlier, self._spec.out)
         )
         looked_up = (
-            (references.to_look_up | "KeyByFingerprint" >> beam.Map(_as_keyed), earlier)
+            (references.to_look_up | "KeyByFingerprint" >> beam.Map(parcels.typed), earlier)
             | "NewAndEarlier" >> beam.Flatten()
             | "ByFingerprint" >> beam.GroupByKey()
             | "FindEarlier" >> beam.FlatMap(_pair_with_earlier)
         )
-        new = references.new | "KeyByShard" >> beam.Map(_as_keyed)
+        new = references.new | "KeyByShard" >> beam.Map(parcels.typed)
         return plan, (new, looked_up) | "Tasks" >> beam.Flatten() | "ByShard" >> beam.GroupByKey()
-
-
-def unpack_task(packed: bytes) -> Task:
-    both = io.BytesIO(packed)
-    return _unpack(pickle.load(both)), pickle.load(both)
 
 
 class _TakeCensus(beam.CombineFn):
@@ -82,47 +75,46 @@ def _plan(census: Any, spec: Any) -> Any:
     return make_plan(census, spec)
 
 
-def _pack(value: Any) -> bytes:
-    return zlib.compress(pickle.dumps(value), 1)
-
-
-def _unpack(packed: bytes) -> Any:
-    return pickle.loads(zlib.decompress(packed))
-
-
-def _pack_wanted(item: Any, spec: Any) -> Iterator[bytes]:
-    """Every example waits for the plan."""
+def _pickle_wanted(item: Any, spec: Any) -> Iterator[bytes]:
     if is_wanted(item, spec):
-        yield _pack(item)
+        yield pickle.dumps(item)
 
 
-def _refer(example: bytes, plan: Any, spec: Any) -> Iterator[Any]:
+def _pack(examples: Any) -> bytes:
+    return parcels.pack(examples)
+
+
+def _refer(examples: bytes, plan: Any, spec: Any) -> Iterator[Any]:
     """Only an update pays for the shuffle that finds earlier records."""
-    if not plan.refusal:
-        reference = plan.refer(_unpack(example), spec)
-        split, number = reference.shard
-        shard, pickled = f"{split}-{number}", pickle.dumps(_pack(reference))
-        if plan.earlier_indexes:
-            yield beam.pvalue.TaggedOutput("to_look_up", (reference.fingerprint, _NEW + pickle.dumps((shard, pickled))))
-        else:
-            yield shard, pickled + _NO_EARLIER
+    if plan.refusal:
+        return
+    references = (plan.refer(example, spec) for example in parcels.unpack([examples]))
+    if plan.earlier_indexes:
+        for parcel in parcels.by_digest(((one.fingerprint, one, None) for one in references), plan.shards):
+            yield beam.pvalue.TaggedOutput("to_look_up", parcel)
+    else:
+        yield from _by_shard((reference, None) for reference in references)
 
 
-def _as_keyed(pair: Any) -> Keyed:
-    """Gives flattened inputs one coder, which Spark needs."""
-    return pair
+def _earlier_indexes(plan: Any) -> Any:
+    return [] if plan.refusal else [(path, plan.shards) for path in plan.earlier_indexes]
 
 
-def _earlier_records(path: Any, out: Any) -> Iterator[Keyed]:
-    if index := complete_index(path, out):
-        for entry in index.entries:
-            yield entry.fingerprint, _EARLIER + pickle.dumps(Earlier(index.shard.file if index.shard else "", entry))
+def _earlier(path_and_buckets: Any, out: Any) -> Iterator[Parcel]:
+    path, buckets = path_and_buckets
+    rows = ((earlier.entry.fingerprint, None, pickle.dumps(earlier)) for earlier in earlier_records(path, out))
+    return parcels.by_digest(rows, buckets)
 
 
-def _pair_with_earlier(same_fingerprint: tuple[str, Iterable[bytes]]) -> Iterator[Keyed]:
-    values = list(same_fingerprint[1])
-    earlier = next((value[1:] for value in values if value.startswith(_EARLIER)), _NO_EARLIER)
-    for value in values:
-        if value.startswith(_NEW):
-            shard, reference = pickle.loads(value[1:])
-            yield shard, reference + earlier  # two pickles, end to end
+def _pair_with_earlier(bucket: tuple[str, Iterable[bytes]]) -> Iterator[Parcel]:
+    rows = list(parcels.unpack(bucket[1]))
+    earlier_of = {fingerprint: earlier for fingerprint, _, earlier in rows if earlier}
+    return _by_shard((reference, earlier_of.get(fingerprint)) for fingerprint, reference, _ in rows if reference)
+
+
+def _by_shard(tasks: Iterable[Any]) -> Iterator[Parcel]:
+    return parcels.by_key(("{}-{}".format(*task[0].shard), task) for task in tasks)
+
+
+def tasks_of(shard: tuple[str, Iterable[bytes]]) -> list[Any]:
+    return [(reference, earlier and pickle.loads(earlier)) for reference, earlier in parcels.unpack(shard[1])]

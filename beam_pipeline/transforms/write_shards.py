@@ -1,6 +1,5 @@
 """From a source's items to written shards and a draft of the manifest."""
 
-import pickle
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -10,7 +9,8 @@ from beam_pipeline.draft import Tally, write_draft
 from beam_pipeline.problems import LEAK, Action, Problem
 from beam_pipeline.shard_writer import write_shard
 from beam_pipeline.spec import Spec
-from beam_pipeline.transforms.plan_shards import PlanShards, unpack_task
+from beam_pipeline.transforms import parcels
+from beam_pipeline.transforms.plan_shards import PlanShards, tasks_of
 from beam_pipeline.transforms.select import Limit, Resplit
 
 
@@ -32,7 +32,7 @@ class WriteShards(beam.PTransform):
         written = shards | "WriteShard" >> write.with_outputs("images", main="tallies")
         leaks = (
             written.images
-            | "KeyByImage" >> beam.Map(_keyed_by_image)
+            | "KeyByImage" >> beam.Map(parcels.typed)
             | "ByImage" >> beam.GroupByKey()
             | "FindLeaks" >> beam.FlatMap(_leaks)
         )
@@ -42,29 +42,21 @@ class WriteShards(beam.PTransform):
 
 
 def _write(shard: tuple[str, Iterable[bytes]], plan: Any, spec: Any) -> Iterator[Any]:
-    tasks = list(map(unpack_task, shard[1]))
+    tasks = tasks_of(shard)
     name, index, decoded = write_shard(tasks, plan.vocabulary.label_of, spec)
     yield Tally.of(tasks[0][0].shard[1], name, index, decoded)
     if len(plan.splits) > 1:
-        for entry in index.entries:
-            if entry.summary:
-                copy = pickle.dumps((index.split, entry.key))  # Beam's own coder takes no name that is not UTF-8
-                yield beam.pvalue.TaggedOutput("images", (entry.summary["image_hash"], copy))
+        images = ((entry.summary["image_hash"], index.split, entry.key) for entry in index.entries if entry.summary)
+        yield from (beam.pvalue.TaggedOutput("images", parcel) for parcel in parcels.by_digest(images, plan.shards))
 
 
-def _keyed_by_image(image: Any) -> tuple[str, bytes]:
-    return image
-
-
-def _leaks(same_bytes: tuple[str, Iterable[bytes]]) -> Iterator[Any]:
-    (first_split, first_key), *others = sorted(
-        map(pickle.loads, same_bytes[1]), key=lambda copy: (copy[0] != "train", copy)
-    )
-    for split, key in others:
+def _leaks(bucket: tuple[str, Iterable[bytes]]) -> Iterator[Any]:
+    first_copies: dict[str, tuple[str, str]] = {}
+    for image_hash, split, key in sorted(parcels.unpack(bucket[1]), key=lambda image: (image[1] != "train", image[1:])):
+        first_split, first_key = first_copies.setdefault(image_hash, (split, key))
         if split != first_split:
-            yield Problem(
-                key, "", LEAK, f"it is in {split}, and {first_key} in {first_split} has the same bytes", Action.KEPT
-            )
+            cause = f"it is in {split}, and {first_key} in {first_split} has the same bytes"
+            yield Problem(key, "", LEAK, cause, Action.KEPT)
 
 
 def _draft(plan: Any, tallies: Any, from_source: Any, leaks: Any, spec: Any) -> Any:

@@ -1,3 +1,4 @@
+import io
 import math
 
 import numpy as np
@@ -12,7 +13,7 @@ from beam_pipeline.problems import RejectedImage
 from beam_pipeline.records import make_records
 from beam_pipeline.settings import Settings
 from beam_pipeline.spec import Spec
-from beam_pipeline.tfrecord import decode_example
+from beam_pipeline.tfrecord import decode_example, read_records
 from runtime_loader import format
 from tests.job.test_imaging import PICTURE, exif, saved
 
@@ -62,7 +63,8 @@ def test_too_many_boxes_name_the_limit():
 
 def record_of(example, **overrides):
     spec = Spec.of("", load_recipe("retinanet", {"image.size": 128} | overrides), Settings())
-    return decode_example(make_records([(example, example.image)], {"red": 1}, spec)[0].record)
+    ((_, record),) = read_records(io.BytesIO(make_records([(example, example.image)], {"red": 1}, spec)[0].framed))
+    return decode_example(record)
 
 
 def red_box(pixels):
