@@ -19,13 +19,9 @@ _WITH_AREA = ("box", "polygon", "ellipse", "mask")
 
 
 def detect(listing: Listing) -> Match | None:
-    candidates = listing.dataset_files(".xml")
-    files = [file for file in candidates if _is_cvat(listing.head(file))]
-    if not files and listing.source.format:
-        files = candidates
+    files = listing.choose(".xml", lambda file: _is_cvat(listing.head(file)))
     if not files:
         return None
-    files.sort(key=lambda file: splits.rank(file.name))
     return Match(f"CVAT XML in {some(files)}", [functools.partial(read_files, _read_file, files, listing.index)])
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from beam_pipeline import storage
 from beam_pipeline.problems import BuildError
-from beam_pipeline.sources import Part, Source, names, text
+from beam_pipeline.sources import Part, Source, names, splits, text
 from beam_pipeline.sources.image_index import ImageIndex
 from beam_pipeline.sources.limits import Unreadable
 from beam_pipeline.storage import File
@@ -140,6 +140,12 @@ class Listing:
             crowds = Counter(names.folder(file.name) for file in files)
             files = [file for file in files if crowds[names.folder(file.name)] <= 10 * _FEW]
         return files
+
+    def choose(self, suffix: str, fits: Callable[[File], bool]) -> list[File]:
+        """The dataset files that fit a format, train first. If none does, the user's --format takes them all."""
+        candidates = self.dataset_files(suffix)
+        files = [file for file in candidates if fits(file)] or (candidates if self.source.format else [])
+        return sorted(files, key=lambda file: splits.rank(file.name))
 
     def head(self, file: File) -> str:
         """The start of a file as text; empty if it is none."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from beam_pipeline.annotations import Box, ClassList, SourceItem
 from beam_pipeline.problems import Action, Problem
-from beam_pipeline.sources import limits, names, splits, text
+from beam_pipeline.sources import limits, names, text
 from beam_pipeline.sources.image_index import ImageIndex
 from beam_pipeline.sources.labels import Labels, Ledger
 from beam_pipeline.sources.limits import Unreadable
@@ -20,13 +20,9 @@ _INVALID_COLUMN = 7
 
 
 def detect(listing: Listing) -> Match | None:
-    candidates = listing.dataset_files(".txt")
-    files = [file for file in candidates if "bbx_gt" in file.name.lower() or _starts_right(listing.head(file))]
-    if not files and listing.source.format:
-        files = candidates
+    files = listing.choose(".txt", lambda file: "bbx_gt" in file.name.lower() or _starts_right(listing.head(file)))
     if not files:
         return None
-    files.sort(key=lambda file: splits.rank(file.name))
     return Match(f"WIDER FACE labels in {some(files)}", [functools.partial(read, files, listing.index)])
 
 
