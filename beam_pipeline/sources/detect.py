@@ -1,6 +1,5 @@
 """Tells which format a source is in."""
 
-import difflib
 from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
@@ -28,6 +27,7 @@ from beam_pipeline.sources import (
     yolo,
 )
 from beam_pipeline.sources.listing import Listing, Match
+from beam_pipeline.spelling import nearest
 
 _BOXES = ("detection",)
 _NO_BOXES = ("classification", "unlabelled")
@@ -95,9 +95,8 @@ def _candidates(source: Source) -> list[str]:
         return [name for name in suited if name != "list" or source.task != "unlabelled" or is_list]
     name = source.format.strip().lower()
     if name not in FORMATS:
-        nearest = difflib.get_close_matches(name, FORMATS, n=1, cutoff=0.4)
-        guess = f" Did you mean {nearest[0]}?" if nearest else ""
-        raise BuildError(f"There is no format {source.format!r}.{guess} The formats are {', '.join(FORMATS)}.")
+        guess = nearest(name, FORMATS)
+        raise BuildError(f"There is no format {source.format!r}. {guess} The formats are {', '.join(FORMATS)}.")
     tasks = FORMATS[name].tasks
     if source.task == "detection" and "detection" not in tasks:
         raise BuildError(f"The format {name} has no boxes, which this recipe needs. {_OTHER_RECIPES}")
