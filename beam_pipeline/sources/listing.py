@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from beam_pipeline import storage
+from beam_pipeline import out_folder, storage
 from beam_pipeline.problems import BuildError
 from beam_pipeline.sources import Part, Source, names, splits, text
 from beam_pipeline.sources.image_index import ImageIndex
@@ -44,6 +44,11 @@ def counted(count: int, noun: str) -> str:
 def some(files: Sequence[File]) -> str:
     shown = ", ".join(file.name for file in files[:4])
     return shown if len(files) <= 4 else f"{shown} and {len(files) - 4:,} more"
+
+
+def was_built_into(folder: str) -> bool:
+    """Whether a build has written here, even one that published no manifest."""
+    return storage.exists(storage.join(folder, out_folder.CLAIM_FILE)) or bool(out_folder.index_paths(folder))
 
 
 class Listing:
@@ -91,9 +96,13 @@ class Listing:
         files = [file for file in files if not _JUNK.search(file.name)]
         # A broken link to an image stays, for the job to reject by name.
         files = [file for file in files if file.version != storage.BROKEN_LINK or names.is_image(file.name)]
-        # Datasets built earlier into folders of the source are no part of it either.
+        # Datasets built earlier into folders of the source are no part of it either, finished or not.
         manifests = [file for file in files if file.name.endswith(f"/{MANIFEST_FILE}")]
         folders += [names.folder(file.path) for file in manifests[:_FEW] if OWN_MANIFEST.search(self.head(file))]
+        with_shards = {
+            names.folder(file.path) for file in files if "/" in file.name and file.name.endswith(".tfrecord")
+        }
+        folders += filter(was_built_into, sorted(with_shards)[:_FEW])
         excluded = tuple(f"{folder}/" for folder in folders)
         return [file for file in files if not file.path.startswith(excluded)]
 

@@ -8,7 +8,7 @@ from beam_pipeline.annotations import ClassList, SourceItem
 from beam_pipeline.problems import BuildError, Problem
 from beam_pipeline.sources import Part, Source, tfrecords
 from beam_pipeline.sources.labels import Labels
-from beam_pipeline.sources.listing import OWN_MANIFEST, Listing, Match, counted
+from beam_pipeline.sources.listing import OWN_MANIFEST, Listing, Match, counted, was_built_into
 from beam_pipeline.storage import File
 from runtime_loader.manifest import MANIFEST_FILE, DatasetError, Manifest
 
@@ -17,6 +17,11 @@ LOOKS_FOR = f"anchorbeam's {MANIFEST_FILE}"
 
 def detect(listing: Listing) -> Match | None:
     file = next((file for file in listing.files if file.name == MANIFEST_FILE), None)
+    if file is None and _is_unfinished(listing):
+        raise BuildError(
+            f"{listing.root} holds an unfinished build: it has no {MANIFEST_FILE}, so images may be missing. "
+            "Run that build again to finish it, or read the shards that are there with --format tfrecord."
+        )
     if file is None or not (listing.source.format or OWN_MANIFEST.search(listing.head(file))):
         return None
     if listing.source.exclude == listing.root:
@@ -36,6 +41,11 @@ def detect(listing: Listing) -> Match | None:
             parts.append(functools.partial(read, present[shard.file], name, listing.source))
     images = counted(sum(split.images for split in manifest.splits.values()), "image")
     return Match(f"an anchorbeam dataset of {images}", parts, has_image_files=False)
+
+
+def _is_unfinished(listing: Listing) -> bool:
+    has_shards = any("/" not in file.name and file.name.endswith(".tfrecord") for file in listing.files)
+    return listing.whole and has_shards and was_built_into(listing.root)
 
 
 def _classes(manifest: Manifest, task: str) -> ClassList:

@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 import pytest
 
-from beam_pipeline import tfrecord
+from beam_pipeline import out_folder, tfrecord
 from beam_pipeline.annotations import ClassList
 from beam_pipeline.problems import Action, BuildError
 from runtime_loader.manifest import Manifest, Shard, Split
@@ -138,3 +138,22 @@ def test_own_output_is_read_by_its_manifest(tmp_path):
         Reading(tmp_path, exclude=str(tmp_path))
     with pytest.raises(BuildError, match=r"holdout-0\.tfrecord, which is missing or has changed"):
         read(tmp_path, {"holdout-0.tfrecord": RECORDS[0]})
+
+
+SHARD = out_folder.shard_name("train", 0, "0" * 64)
+TRACES_OF_A_BUILD = [out_folder.CLAIM_FILE, out_folder.index_name("train", 0, "0" * 64)]
+
+
+@pytest.mark.parametrize("trace", TRACES_OF_A_BUILD)
+def test_an_unfinished_build_is_read_only_on_request(tmp_path, trace):
+    assert read(tmp_path, {SHARD: PLAIN, "index/mine.json": "{}"}).keys == ["a.jpg", "b.jpg"]
+    with pytest.raises(BuildError, match=r"holds an unfinished build.*--format tfrecord"):
+        read(tmp_path, {trace: "{}"})
+    assert Reading(tmp_path, format="tfrecord").keys == ["a.jpg", "b.jpg"]
+    assert Reading(tmp_path / SHARD).keys == ["a.jpg", "b.jpg"]
+
+
+@pytest.mark.parametrize("trace", TRACES_OF_A_BUILD)
+def test_an_unfinished_build_inside_the_source_is_passed_over(tmp_path, trace):
+    files = {"records/mine.tfrecord": RECORDS[0], f"out/{SHARD}": RECORDS[1], f"out/{trace}": "{}"}
+    assert read(tmp_path, files).keys == ["a.jpg"]
