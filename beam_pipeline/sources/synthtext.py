@@ -1,7 +1,6 @@
 """SynthText: gt.mat, with four corners for each word."""
 
 import functools
-import io
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from beam_pipeline import storage
 from beam_pipeline.annotations import Box, ClassList, SourceItem
 from beam_pipeline.problems import Action, Problem
-from beam_pipeline.sources import limits, names
+from beam_pipeline.sources import limits, mat_files, names
 from beam_pipeline.sources.image_index import ImageIndex
 from beam_pipeline.sources.labels import UNREADABLE_FILE, Labels, Ledger
 from beam_pipeline.sources.limits import Unreadable
@@ -47,14 +46,8 @@ def read(files: Sequence[File], index: ImageIndex) -> Iterator[SourceItem]:
 
 
 def _load(file: File) -> tuple[Any, Any]:
-    import scipy.io  # slow to import, and only this format needs it
-
     limits.check_size(file, limits.LOADED_BYTES)
-    content = io.BytesIO(storage.read(file.path))
-    try:
-        variables = scipy.io.loadmat(content, variable_names=("imnames", "wordBB"))
-    except Exception as error:  # scipy has no one error for a damaged file, and no storage is touched here
-        raise Unreadable(f"it is not a MATLAB file of version 7 or earlier ({error})") from error
+    variables = mat_files.load(storage.read(file.path), "imnames", "wordBB")
     if "imnames" not in variables or "wordBB" not in variables:
         raise Unreadable("it does not hold imnames and wordBB")
     image_names, words = np.ravel(variables["imnames"]), np.ravel(variables["wordBB"])

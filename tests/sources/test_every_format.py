@@ -77,7 +77,7 @@ edits = st.lists(
 )
 
 
-# SciPy's reader of .mat files is C code that trusts the sizes inside them; cut files are tried in test_text_sets.py.
+# Each .mat file costs a child process, so test_text_sets.py tries a few chosen faults instead.
 @pytest.mark.parametrize("format", [name for name in WRITERS if name != "synthtext"])
 @settings(max_examples=40)
 @given(which=st.integers(0, 20), edits=edits)

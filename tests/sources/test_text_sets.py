@@ -1,5 +1,7 @@
 """ICDAR, SynthText, KITTI and WIDER FACE."""
 
+import struct
+
 import pytest
 
 from beam_pipeline.problems import Action, BuildError
@@ -44,6 +46,15 @@ def test_synthtext_with_one_word_and_cut_short(tmp_path):
         path.write_bytes(content[:length])
         with pytest.raises(BuildError, match=r"Cannot read train/gt\.mat"):
             Reading(tmp_path)
+
+
+def test_damage_that_crashes_scipy_stops_the_build_with_a_sentence(tmp_path):
+    write_synthtext(tmp_path, [Sample("a", [CAT], jpeg=b"")])
+    path = tmp_path / "train" / "gt.mat"
+    eight_floats, unknown_type = struct.pack("=II", 7, 32), struct.pack("=II", 8, 32)
+    path.write_bytes(path.read_bytes().replace(eight_floats, unknown_type))
+    with pytest.raises(BuildError, match=r"Cannot read train/gt\.mat.*Mend the file"):
+        Reading(tmp_path)
 
 
 def test_kittis_own_layout(tmp_path):
