@@ -58,7 +58,7 @@ class Image(Part):
 
 
 class Grid(Part):
-    file: str | None = None
+    file: Annotated[str | None, Switch] = None
     strides: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (8, 16, 32, 64, 128)
     spacing: Literal["stride", "even", "floor"] = "stride"
     whole_cells: bool = False
@@ -218,6 +218,10 @@ class Recipe(Part):
     @classmethod
     def _match_only_with_anchors(cls, keys: dict[str, Any]) -> dict[str, Any]:
         has_anchors = _switch(keys.get("anchors")) is not None
+        _require(
+            not has_anchors or keys.get("matching") not in ("none", False),
+            "anchors are always matched. To store no targets, set anchors=none",
+        )
         return keys | {"matching": (_switch(keys.get("matching")) or {}) if has_anchors else None}
 
     @model_validator(mode="after")

@@ -16,6 +16,11 @@ from beam_pipeline.recipe import Part, Recipe
 from beam_pipeline.spelling import nearest
 
 _BUILT_IN = resources.files(__name__)
+_ADVICE = {
+    "missing": "It needs more values",
+    "model_type": "It takes keys and values, which `anchorbeam recipes NAME` shows",
+    "string_type": "It takes text; put a word such as no or true in quotes",
+}
 
 
 def built_in_names() -> list[str]:
@@ -47,9 +52,21 @@ def to_yaml(recipe: Recipe) -> str:
     return yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False, default_flow_style=None, allow_unicode=True)
 
 
+class _Loader(yaml.SafeLoader):
+    """Keeps as text what YAML 1.1 would rewrite: a class 010 is not 8, and 2024-01-05 is no date."""
+
+    def _plain(self, node: Any) -> int | str:
+        written = self.construct_scalar(node)
+        return int(written) if re.fullmatch(r"0|-?[1-9]\d{0,17}", written) else written
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader._plain)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader._plain)
+
+
 def _parse(content: str | bytes, what: str) -> Any:
     try:
-        return yaml.safe_load(content)
+        return yaml.load(content, _Loader)
     except (yaml.YAMLError, RecursionError) as error:
         raise BuildError(f"{what} is not valid YAML: {' '.join(str(error).split())}") from error
 
@@ -65,16 +82,17 @@ def _read(name: str, folder: Path, derived: tuple[Path, ...]) -> dict[str, Any]:
     keys = _parse(path.read_bytes(), f"The recipe {name}")
     if not isinstance(keys, dict):
         raise BuildError(f"The recipe {name} must hold keys and values. `anchorbeam recipes retinanet` shows one.")
-    if isinstance(keys.get("anchors"), dict) and keys["anchors"].get("file"):
-        keys["anchors"]["file"] = _beside(path, str(keys["anchors"]["file"]))
+    if isinstance(keys.get("anchors"), dict) and keys["anchors"].get("file", "none") not in ("none", ""):
+        keys["anchors"]["file"] = _beside(path, keys["anchors"]["file"])
     if keys.get("labels", "dense") not in ("dense", "source"):
-        keys["labels"] = _beside(path, str(keys["labels"]))
+        keys["labels"] = _beside(path, keys["labels"])
     base = _read(str(keys.pop("base")), path.parent, (*derived, path)) if "base" in keys else {}
     return _merged(base, {"name": path.stem} | keys)
 
 
-def _beside(recipe: Path, file: str) -> str:
-    return file if "://" in file else str(recipe.parent / file)
+def _beside(recipe: Path, file: Any) -> Any:
+    """What is no path is left for the recipe's checks to name."""
+    return str(recipe.parent / file) if isinstance(file, str) and "://" not in file else file
 
 
 def _merged(base: Any, changes: Any) -> Any:
@@ -95,10 +113,12 @@ def _explain(error: Any) -> str:
     key = ".".join(part for part in error["loc"] if isinstance(part, str) and re.fullmatch(r"[\w ]+", part))
     if error["type"] == "extra_forbidden":
         key, inner = ".".join(map(str, error["loc"])), error["input"]
+        if key == "base":
+            return "base belongs in a recipe file. Choose the recipe with --recipe."
         if isinstance(inner, dict) and inner:
             key += f".{next(iter(inner))}"
         return f"it has no key {key}. {nearest(key, ['base', *_keys_of(Recipe)])}"
     if error["type"] == "value_error":
         return f"{error['ctx']['error']}."
-    advice = "It needs more values" if error["type"] == "missing" else error["msg"].replace("tuple", "list, as [a, b]")
+    advice = _ADVICE.get(error["type"]) or error["msg"].replace("tuple", "list, as [a, b]")
     return f"{key} is {error['input']!r}. {advice}."

@@ -32,6 +32,19 @@ def test_bases_merge_key_by_key_and_overrides_come_last(tmp_path):
     assert recipe.labels == str(tmp_path / "names.txt")
 
 
+def test_names_that_look_like_numbers_or_dates_stay_as_written():
+    overrides = dict(map(parse_override, ["classes.keep=[0000045, 1_2, 16:9, 2024-13-45, 7]", "views.count=010"]))
+    recipe = load_recipe("retinanet", overrides)
+    assert (recipe.classes.keep, recipe.views.count) == (("0000045", "1_2", "16:9", "2024-13-45", "7"), 10)
+
+
+def test_none_switches_an_anchor_file_off(tmp_path):
+    (tmp_path / "table.yaml").write_text("base: retinanet\nanchors: {file: anchors.npy}")
+    (tmp_path / "grid.yaml").write_text("base: table.yaml\nanchors: {file: none}")
+    assert load_recipe(tmp_path / "table.yaml").anchors.file == str(tmp_path / "anchors.npy")
+    assert load_recipe(tmp_path / "grid.yaml").anchors == load_recipe("retinanet").anchors
+
+
 def test_a_url_in_a_recipe_file_stays_a_url(tmp_path):
     (tmp_path / "own.yaml").write_text("anchors: {file: 'scheme://bucket/anchors.npy'}")
     assert load_recipe(tmp_path / "own.yaml").anchors.file == "scheme://bucket/anchors.npy"
@@ -62,6 +75,10 @@ def test_a_url_in_a_recipe_file_stays_a_url(tmp_path):
         ("retinanet", "matchng.negative=0.4", r"Did you mean matching.negative\?"),
         ("ssd300", "reader.color.hue=0.1", r"Did you mean reader.colour.hue\?"),
         ("ssd300", "views.crop.probabilty=1", r"Did you mean views.crop.probability\?"),
+        ("ssd300", "matching=none", "always matched.*anchors=none"),
+        ("retinanet", "views=none", "views is 'none'. It takes keys and values"),
+        ("retinanet", "classes.keep=[no]", "classes.keep is False.*in quotes"),
+        ("retinanet", "base=ssd300", "base belongs in a recipe file.*--recipe"),
         ("retinnet", "views.count=2", r"Did you mean retinanet\?"),
         ("retinanet", "views.count", "KEY=VALUE"),
         ("retinanet", "image.size=[1,", "image.size is not valid YAML"),
@@ -79,6 +96,7 @@ def test_what_cannot_work_is_refused_with_the_key_and_the_cure(recipe, setting, 
         ("image: [", "not valid YAML"),
         ("base: own.yaml", "its own base"),
         ("bse: fcos", "base"),
+        ("labels: [cat, dog]", r"labels is \['cat', 'dog'\]. It takes text"),
     ],
 )
 def test_a_bad_recipe_file_is_refused(tmp_path, content, message):
