@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from beam_pipeline.problems import BuildError
+from beam_pipeline.sources import splits
 
 SPLIT_NAME = re.compile(r"[a-z0-9_]+")
 
@@ -31,6 +32,8 @@ class Settings:
         for name, share in (self.split or {}).items():
             if not SPLIT_NAME.fullmatch(name) or not 0 < share < math.inf:
                 raise BuildError(f"--split needs lower-case names and shares above 0; not {name}={share}.")
+            if splits.normalise(name) == "train" and "train" not in (self.split or {}):
+                raise BuildError(f"Only the split named train is shuffled and gets views. In --split, rename {name}.")
         total = sum((self.split or {}).values())
         if self.split and not any(math.isclose(total, whole, rel_tol=0.011) for whole in (1, 100)):
             raise BuildError(f"The shares of --split add up to {total:g}. Make that 1, as in train=0.9,val=0.1.")

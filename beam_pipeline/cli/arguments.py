@@ -72,7 +72,7 @@ def _add_build_arguments(parser: _Parser) -> None:
         help="make splits by a stable hash, in place of the source's",
     )
     add("--shards", type=int, metavar="N", help="shards a split (default: from its size)")
-    add("--workers", type=int, metavar="N", help="processes of the local runner (default: one a core)")
+    add("--workers", type=int, metavar="N", help="worker processes on this machine (default: one a core)")
     add("--limit", type=int, metavar="N", help="build only N images, drawn from all splits")
     add("--max-rejected", type=float, default=0.1, metavar="FRACTION", help="of images or boxes (default: 0.1)")
     add("--strict", action="store_true", help="fail on any problem")
