@@ -16,6 +16,7 @@ import runtime_loader
 from runtime_loader.data import Data
 
 BATCH_SIZE = 8
+STRIDES = [8, 16, 32]
 WIDTH = 32  # of the pyramid and the head
 
 
@@ -129,6 +130,8 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     data = runtime_loader.load(arguments.out)
+    if not data.recipe.anchors or data.recipe.anchors.strides != STRIDES:
+        parser.error(f"this model's strides are {STRIDES}. Build the dataset with examples/tiny_retinanet.yaml.")
     if arguments.split not in data.splits:
         parser.error(f"this dataset's splits are {', '.join(data.splits)}. Choose one with --split.")
     model = train(data, arguments.epochs, arguments.mode, arguments.seed)

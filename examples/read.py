@@ -1,6 +1,6 @@
 """Reads one epoch of a detection dataset on the fast path: python -m examples.read OUT"""
 
-import sys
+import argparse
 
 import tensorflow as tf
 
@@ -21,4 +21,6 @@ def main(folder: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out")
+    main(parser.parse_args().out)

@@ -1,11 +1,12 @@
 """Generates a small Pascal VOC dataset of coloured shapes: python -m examples.shapes FOLDER [IMAGES]"""
 
-import sys
+import argparse
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
 
+IMAGES = 120
 COLOURS = {"square": (220, 60, 50), "disc": (60, 180, 75), "triangle": (50, 100, 230), "bar": (240, 200, 40)}
 
 
@@ -31,7 +32,7 @@ def draw_scene(random: np.random.Generator) -> tuple[Image.Image, list[tuple[str
     return image, boxes
 
 
-def write_shapes(folder: Path, images: int = 120, seed: int = 0) -> None:
+def write_shapes(folder: Path, images: int = IMAGES, seed: int = 0) -> None:
     """Four in five images go to train, and the rest to val."""
     random = np.random.default_rng(seed)
     for number in range(images):
@@ -48,4 +49,7 @@ def write_shapes(folder: Path, images: int = 120, seed: int = 0) -> None:
 
 
 if __name__ == "__main__":
-    write_shapes(Path(sys.argv[1]), *map(int, sys.argv[2:]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("images", type=int, nargs="?", default=IMAGES)
+    write_shapes(**vars(parser.parse_args()))

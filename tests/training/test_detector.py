@@ -32,3 +32,12 @@ def test_a_missing_split_is_reported_before_training(shapes, monkeypatch, capsys
     with pytest.raises(SystemExit):
         detector.main()
     assert "splits are train, val" in capsys.readouterr().err
+
+
+def test_a_dataset_with_other_anchors_is_refused_before_training(tmp_path, monkeypatch, capsys):
+    write_shapes(tmp_path / "source", images=5)
+    datasets.build(tmp_path / "source", tmp_path / "out", "retinanet", {"image.size": 128})
+    monkeypatch.setattr(sys, "argv", ["detector", str(tmp_path / "out")])
+    with pytest.raises(SystemExit):
+        detector.main()
+    assert "Build the dataset with examples/tiny_retinanet.yaml" in capsys.readouterr().err
