@@ -1,11 +1,11 @@
 """From annotated images to their records, and to the summaries that their shard's index keeps."""
 
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+import xxhash
 
 from beam_pipeline import hashing, tfrecord
 from beam_pipeline.annotations import AnnotatedImage, Box
@@ -131,9 +131,8 @@ def _outcome(work: _Work, label_of: Mapping[str, int], spec: Spec) -> Outcome:
     floats: dict[str, list[float]] = {}
     integers = {format.HEIGHT: [height], format.WIDTH: [width], format.ORIGINAL_SIZE: list(work.photo.size)}
     labels = [label_of[box.name] for box in boxes] if example.label is None else [label_of[example.label]]
-    image_hash = hashlib.sha256(work.content).hexdigest()[:32]
     summary = Summary(
-        image_hash=image_hash,
+        image_hash=xxhash.xxh3_128_hexdigest(work.content),
         pixels=height * width,
         mean=work.stored.mean,
         deviation=work.stored.deviation,

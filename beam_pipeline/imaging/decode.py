@@ -62,7 +62,7 @@ class Photo:
     @property
     def reusable_jpeg(self) -> bytes | None:
         """The file without its metadata, if it can be stored so. A progressive one would be slow at every epoch."""
-        return self._plain.without_metadata if self._plain and self.orientation == UPRIGHT and not self.flaw else None
+        return b"".join(self._plain.segments) if self._plain and self.orientation == UPRIGHT and not self.flaw else None
 
     def pixels(self, at_least: Size) -> np.ndarray:
         """[h, w, 3] uint8. A large JPEG is decoded at a half, quarter or eighth, but no smaller than `at_least`."""

@@ -15,7 +15,7 @@ class PlainJpeg(NamedTuple):
 
     size: Size
     exif: bytes
-    without_metadata: bytes  # the same pixels, with nothing after the image either
+    segments: list[bytes | memoryview]  # joined, the same pixels with no metadata and nothing after the image
 
 
 def as_plain(content: bytes) -> PlainJpeg | None:
@@ -26,7 +26,7 @@ def as_plain(content: bytes) -> PlainJpeg | None:
         if marker == _START_OF_SCAN:
             # Searching is slow, and needed only if something follows the image: more of them, or a video.
             end = len(content) - 2 if content.endswith(END) and not several else content.find(END, at)
-            return PlainJpeg(size, exif, b"".join([*kept, content[at : end + 2]])) if size and end > 0 else None
+            return PlainJpeg(size, exif, [*kept, memoryview(content)[at : end + 2]]) if size and end > 0 else None
         body = content[at + 4 : following]
         if marker in (_BASELINE, _EXTENDED) and body[:1] == b"\x08" and body[5:6] == b"\x03":
             height, width = int.from_bytes(body[1:3]), int.from_bytes(body[3:5])
