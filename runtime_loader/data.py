@@ -1,7 +1,7 @@
 """An opened dataset: the reader's public face."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from types import SimpleNamespace
@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from runtime_loader import anchors, coco, compact, order, pixels, summary
+from runtime_loader import anchors, coco, compact, host, order, pixels, summary
 from runtime_loader.anchors import Anchors
 from runtime_loader.canvas import plain_size, smallest_canvas
 from runtime_loader.capacity import capacities
 from runtime_loader.compact import Batch
-from runtime_loader.expand import Expander, layout_named
+from runtime_loader.expand import Expander, layout_named, with_names
 from runtime_loader.format import Geometry
 from runtime_loader.manifest import MANIFEST_FILE, DatasetError, Manifest, Shard, Split, no_dataset
 from runtime_loader.predictions import Decoder, Detections
@@ -145,7 +145,7 @@ class Data:
             dtype: Of the images: float32, bfloat16 or float16.
             data_format: NHWC or NCHW; by default the recipe's.
         """
-        return _with_names(partial(self._expander, layout=layout, dtype=dtype, data_format=data_format), batch)
+        return with_names(partial(self._expander, layout=layout, dtype=dtype, data_format=data_format), batch)
 
     @_as_written
     def dataset(
@@ -180,28 +180,9 @@ class Data:
             names=names,
             device=None,
         )
-        compiled = tf.function(
-            partial(self._expander, layout=layout, dtype=dtype, data_format=data_format),
-            jit_compile=True,
-            autograph=False,
-        )
+        expand = partial(self._expander, layout=layout, dtype=dtype, data_format=data_format)
         canvases = self._canvases_of(self._splits(split))
-
-        def on_canvas(batch: Batch, canvas: tuple[int, int]) -> Any:
-            return _with_names(compiled, batch | {"image": tf.ensure_shape(batch["image"], [batch_size, *canvas, 3])})
-
-        def expand(batch: Batch) -> Any:
-            branches = [partial(on_canvas, batch, canvas) for canvas in canvases]
-            here = tf.reduce_all(tf.equal(canvases, tf.shape(batch["image"])[1:3]), axis=1)
-            expanded = (
-                tf.switch_case(tf.argmax(here, output_type=tf.int32), branches) if branches[1:] else branches[0]()
-            )
-            if epochs is None or drop_remainder:
-                return expanded
-            count = tf.math.count_nonzero(batch["valid"])
-            return tf.nest.map_structure(lambda values: values[:count], expanded)
-
-        return batches.map(expand, num_parallel_calls=BATCHES_AHEAD, deterministic=True)
+        return host.expanded(batches, expand, canvases, all_full=epochs is None or drop_remainder)
 
     @_as_written
     def preprocess(
@@ -267,7 +248,7 @@ class Data:
     def write_summary(
         self, tag: str, images: tf.Tensor, targets: Any = None, *, step: int | None = None, max_images: int = 8
     ) -> tf.Tensor:
-        """Writes a batch's images, with the boxes of flat targets, to the default `tf.summary` writer."""
+        """Writes a batch's images, with the boxes of targets that hold `crowd`, to the default `tf.summary` writer."""
         return summary.write_images(tag, images, targets, step, max_images)
 
     def _read(self, name: str) -> bytes:
@@ -300,13 +281,3 @@ class Data:
 
         with ThreadPoolExecutor(32) as pool:
             list(pool.map(check, shards))
-
-
-def _with_names(expand: Callable[[Batch], tuple[Any, Any]], batch: Batch) -> tuple[Any, Any]:
-    """XLA takes no strings, so names go around it."""
-    images, targets = expand({key: values for key, values in batch.items() if key != "name"})
-    if "name" not in batch:
-        return images, targets
-    if not isinstance(targets, dict):
-        raise ValueError("This layout has no room for names. Use layout='flat'.")
-    return images, targets | {"name": batch["name"]}

@@ -1,12 +1,13 @@
 """A compact batch made into a model's images and targets: one pure function, for the host or the device."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
 
 from runtime_loader.anchors import Anchors
+from runtime_loader.compact import Batch
 from runtime_loader.layouts import LAYOUTS, Context, Layout
 from runtime_loader.normalise import normalise
 from runtime_loader.scatter import dense_targets
@@ -30,15 +31,13 @@ class Expander:
     mean: Sequence[float]
     deviation: Sequence[float]
 
-    def images(self, batch: dict[str, tf.Tensor], dtype: Any, data_format: str | None) -> tf.Tensor:
+    def images(self, batch: Batch, dtype: Any, data_format: str | None) -> tf.Tensor:
         dtype = _choice("dtype", getattr(dtype, "name", dtype), ("float32", "bfloat16", "float16"))
         data_format = _choice("data_format", data_format or self.recipe.reader.data_format, ("NHWC", "NCHW"))
         images = tf.cast(normalise(batch, self.recipe.reader, self.mean, self.deviation), dtype)
         return tf.transpose(images, [0, 3, 1, 2]) if data_format == "NCHW" else images
 
-    def __call__(
-        self, batch: dict[str, tf.Tensor], layout: str, dtype: Any, data_format: str | None
-    ) -> tuple[Any, Any]:
+    def __call__(self, batch: Batch, layout: str, dtype: Any, data_format: str | None) -> tuple[Any, Any]:
         if not batch["image"].shape.is_fully_defined():
             raise ValueError(
                 "expand needs to know the batch's canvas, and this dataset has several. "
@@ -66,3 +65,13 @@ class Expander:
 
 
 _PASSED_ON = ("id", "valid", "image_info", "boxes", "labels", "crowd", "areas")
+
+
+def with_names(expand: Callable[[Batch], tuple[Any, Any]], batch: Batch) -> tuple[Any, Any]:
+    """XLA takes no strings, so names go around it."""
+    images, targets = expand({key: values for key, values in batch.items() if key != "name"})
+    if "name" not in batch:
+        return images, targets
+    if not isinstance(targets, dict):
+        raise ValueError("This layout has no room for names. Use layout='flat'.")
+    return images, targets | {"name": batch["name"]}

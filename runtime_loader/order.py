@@ -12,7 +12,7 @@ from runtime_loader.manifest import Shard
 
 # The job has already shuffled the split as a whole, so the reader has only to make the epochs differ.
 SHARDS_OPEN = 16
-SHUFFLE_BYTES = 96 << 20
+SHUFFLE_BYTES = 48 << 20
 READ_BYTES = 256 << 10
 EPOCH_SPAN = 1 << 36  # keeps one epoch's slot numbers apart from the next's
 

@@ -19,7 +19,8 @@ def decode(encoded: tf.Tensor, codec: str, stored_size: tuple[tf.Tensor, tf.Tens
 def resize(image: tf.Tensor, size: Any, resample: str) -> tf.Tensor:
     """Bilinear, as the reference detectors resize in training; uint8 in and out."""
     half_pixel = resample != "tf1_bilinear"
-    resized = tf.raw_ops.ResizeBilinear(images=image[None], size=size, half_pixel_centers=half_pixel)[0]
+    floats = tf.cast(image[None], tf.float32)  # the kernel is faster on them, by more than the cast costs
+    resized = tf.raw_ops.ResizeBilinear(images=floats, size=size, half_pixel_centers=half_pixel)[0]
     return tf.cast(resized + 0.5, tf.uint8)
 
 

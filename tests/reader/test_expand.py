@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -5,6 +7,7 @@ from PIL import Image
 from tensorflow.python.framework import kernels
 
 import runtime_loader
+from runtime_loader import host
 from tests.datasets import build, write_rectangles
 
 
@@ -92,3 +95,36 @@ def test_every_op_of_expand_has_a_gpu_kernel(recipe, layouts, tmp_path):
                 (op.type, *(part.dtype.name for part in op.inputs)) for op in operations if not has_gpu_kernel(op)
             }
     assert not lacking
+
+
+@pytest.mark.parametrize("layout", ["flat", "model_garden"])
+def test_reused_buffers_never_change_a_batch_that_is_held(data, layout, monkeypatch):
+    monkeypatch.setattr(host, "LARGE_BYTES", 1000)
+    order = {"training": True, "epochs": None}
+    expected = [data.expand(batch, layout=layout) for batch in data.batches("train", 2, **order).take(4 * host.RING)]
+    dataset = data.dataset("train", 2, layout=layout, **order).take(len(expected))
+
+    def check(got, wanted):
+        tf.nest.map_structure(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), got, wanted)
+
+    check(list(dataset), expected)
+    check(list(dataset.as_numpy_iterator()), expected)
+    ahead = iter(dataset.skip(1))
+    for step, batch in enumerate(dataset.take(len(expected) - 1)):  # two iterators at once, with nothing held
+        check((batch, next(ahead)), tuple(expected[step : step + 2]))
+
+
+def test_a_released_buffer_is_used_again(data, monkeypatch):
+    monkeypatch.setattr(host, "LARGE_BYTES", 1000)
+    addresses, others = set(), []
+    for images, _ in itertools.islice(data.dataset("val", 4, epochs=None), 10 * host.RING):
+        addresses.add(np.from_dlpack(images).ctypes.data)
+        others.append(tf.ones_like(images))  # would take any buffer that the allocator got back
+    assert len(addresses) == host.RING
+
+
+def test_a_dataset_through_the_ring_knows_its_length_and_ends_in_a_short_batch(data, monkeypatch):
+    monkeypatch.setattr(host, "LARGE_BYTES", 1000)
+    dataset = data.dataset("train", 5, names=True, dtype="bfloat16")
+    assert len(dataset) == 5
+    assert [(len(images), len(targets["name"])) for images, targets in dataset] == [(5, 5)] * 4 + [(3, 3)]
