@@ -13,6 +13,7 @@ import psutil
 from benchmarks.peers import ROOT
 
 MEMORY_POLL_SECONDS = 0.25
+IDLE_SECONDS = 0.05
 
 
 class Cost(NamedTuple):
@@ -38,6 +39,12 @@ def timed(work: Callable[[], object], items: int = 1) -> Cost:
     wall, cpu = time.perf_counter(), _cpu_seconds()
     work()
     return Cost((time.perf_counter() - wall) / items, (_cpu_seconds() - cpu) / items)
+
+
+def wait_until_idle() -> None:
+    """Until this process's threads have stopped working."""
+    while timed(lambda: time.sleep(IDLE_SECONDS)).cpu > IDLE_SECONDS / 10:
+        pass
 
 
 def interleaved(contenders: Mapping[str, Callable[[], Cost]], rounds: int) -> dict[str, Cost]:
@@ -93,6 +100,12 @@ def speed_row(measure: str, ours: Cost, other: Cost, at_least: float | None = No
     shown = "{:.0%}".format if at_least and at_least < 1 else "{:.3g}x".format
     target = f"at least {shown(at_least)}" if at_least else ""
     row(measure, ours, other, f"{shown(wall)} ({shown(cpu)} CPU)", target, wall >= at_least if at_least else None)
+
+
+def share_row(measure: str, part: Cost, whole: Cost, at_most: float | None = None) -> None:
+    wall, cpu = part.wall / whole.wall, part.cpu / whole.cpu
+    target = f"at most {at_most:.0%}" if at_most else ""
+    row(measure, part, whole, f"{wall:.0%} ({cpu:.0%} CPU)", target, wall <= at_most if at_most else None)
 
 
 def ratio_row(measure: str, ours: float, other: float, unit: str, at_most: float) -> None:

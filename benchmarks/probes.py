@@ -4,6 +4,8 @@ import os
 import sys
 from pathlib import Path
 
+READER_BATCHES = 700  # the allocator's own holdings grow for some hundreds
+
 
 def _peak_megabytes() -> float:
     """Unlike getrusage's figure, this one does not start at the parent's."""
@@ -17,7 +19,7 @@ def reader_memory(out: str, method: str) -> None:
 
     list(tf.data.Dataset.range(2))
     before = _peak_megabytes()
-    for _ in getattr(runtime_loader.load(out), method)("train", 8, training=True, epochs=None).take(250):
+    for _ in getattr(runtime_loader.load(out), method)("train", 8, training=True, epochs=None).take(READER_BATCHES):
         pass
     print(_peak_megabytes() - before)
 
@@ -30,7 +32,7 @@ def plan(source: str, out: str) -> None:
     from beam_pipeline.settings import Settings
     from beam_pipeline.sources import Source, detect
     from beam_pipeline.spec import Spec
-    from beam_pipeline.transforms.plan_shards import PlanShards
+    from beam_pipeline.transforms.plan_shards import PlanShards, tasks_of
     from beam_pipeline.transforms.read import ReadSource
 
     pipeline = runners.local_pipeline(runners.pipeline_options([]), os.cpu_count() or 1)
@@ -40,7 +42,7 @@ def plan(source: str, out: str) -> None:
         | ReadSource(wanted, detect.find(wanted))
         | PlanShards(Spec.of(out, load_recipe("retinanet"), Settings()))
     )
-    _ = shards | beam.Map(lambda shard: len(list(shard[1])))
+    _ = shards | beam.Map(lambda shard: len(tasks_of(shard)))
     runners.run(pipeline)
 
 

@@ -9,13 +9,14 @@ import tensorflow as tf
 import runtime_loader
 from benchmarks import peers
 from benchmarks.corpus import Corpus
-from benchmarks.measure import Cost, interleaved, ratio_row, row, speed_row, timed
+from benchmarks.measure import Cost, interleaved, ratio_row, row, speed_row, timed, wait_until_idle
 from runtime_loader import format
 
 BATCH = 8
 IMAGES = 400
 JITTER = (0.8, 1.2)
 WARM_BATCHES = 24
+PREFETCHED_BATCHES = 8
 
 
 def model_garden(records: Path, jitter: tuple[float, float] = (1.0, 1.0)) -> tf.data.Dataset:
@@ -55,7 +56,10 @@ def compact(out: Path) -> tf.data.Dataset:
 
 
 def turn_of(batches: tf.data.Dataset, count: int) -> Callable[[], Cost]:
-    """Times `count` batches, once those that were prefetched between turns are used up."""
+    """Times `count` batches, once those that were prefetched between turns are used up.
+
+    A pipeline goes on filling its buffers after its turn, so the next waits for that to end.
+    """
     iterator = iter(batches)
 
     def take(count: int) -> None:
@@ -63,7 +67,8 @@ def turn_of(batches: tf.data.Dataset, count: int) -> Callable[[], Cost]:
             next(iterator)
 
     def turn() -> Cost:
-        take(6)
+        wait_until_idle()
+        take(PREFETCHED_BATCHES)
         return timed(lambda: take(count), count * BATCH)
 
     take(min(count, WARM_BATCHES))

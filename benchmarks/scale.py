@@ -2,9 +2,11 @@
 
 import shutil
 from collections.abc import Sequence
+from functools import partial
 
 from benchmarks.corpus import Corpus
-from benchmarks.measure import python, ratio_row, row, with_peak_memory
+from benchmarks.measure import python, ratio_row, row, share_row, timed, with_peak_memory
+from benchmarks.textbook import bare_copy
 
 SIZES = (100, 500, 5000, 50_000)
 TRAIN2017_IMAGES, TRAIN2017_BOXES = 120_000, 860_000
@@ -26,10 +28,12 @@ def run(corpus: Corpus, _rounds: int) -> None:
         shutil.copyfile(link, link.with_suffix(".new"))
         link.with_suffix(".new").replace(link)
     update, _ = with_peak_memory(build(SIZES[-1]))
-    times = (cost.beyond(start_up).wall for cost in (update, large))
-    ratio_row(
-        "An update of 1% of 50,000 images against their build, start-up apart", next(times), next(times), "s", 0.15
+    copy = timed(partial(bare_copy, corpus.scratch / f"out-{SIZES[-1]}"))
+    whole = large.beyond(start_up)
+    share_row(
+        "An update of 1% of 50,000 images against their build, start-up apart", update.beyond(start_up), whole, 0.15
     )
+    share_row("The floor: copying and hashing those shards and nothing else, against the same", copy, whole)
 
     for count in (SIZES[1], SIZES[-1]):
         for method in ("batches", "dataset"):

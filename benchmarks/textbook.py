@@ -1,7 +1,8 @@
-"""What the build is compared with: the Beam job that one would write first, and a bare process pool."""
+"""What the build is compared with: the Beam job that one would write first, and bare pools of workers."""
 
 import functools
-import multiprocessing
+import hashlib
+import multiprocessing.pool
 import os
 from pathlib import Path
 
@@ -65,3 +66,19 @@ def _recode(path: Path) -> int:
     pixels = simplejpeg.decode_jpeg(path.read_bytes())
     height, width = (round(side * 640 / max(pixels.shape)) for side in pixels.shape[:2])
     return len(simplejpeg.encode_jpeg(antialiased(pixels, (height, width)), 95, colorsubsampling="420"))
+
+
+def bare_copy(out: Path) -> None:
+    """The least that an update of every shard does: writes and hashes each anew, and then deletes one of the two."""
+    with multiprocessing.pool.ThreadPool(WORKERS) as pool:
+        for copy in pool.map(_copy, out.glob("*.tfrecord"), chunksize=1):
+            copy.unlink()
+
+
+def _copy(shard: Path) -> Path:
+    sha256, path = hashlib.sha256(), shard.with_suffix(".copy")
+    with open(shard, "rb") as original, open(path, "wb") as copy:
+        while chunk := original.read(1 << 20):
+            copy.write(chunk)
+            sha256.update(chunk)
+    return path
