@@ -9,7 +9,8 @@ from beam_pipeline.sources import per_image, text, xml_files
 from beam_pipeline.sources.image_index import ImageIndex
 from beam_pipeline.sources.labels import Labels, Ledger, enclose
 from beam_pipeline.sources.limits import Unreadable
-from beam_pipeline.sources.listing import Listing, Match, counted
+from beam_pipeline.sources.listing import Listing, Match
+from beam_pipeline.spelling import counted
 from beam_pipeline.storage import File
 
 LOOKS_FOR = "LabelMe XML files"
@@ -44,7 +45,7 @@ def _parse(file: File, content: bytes) -> Labels:
     for count, element in enumerate(xml_files.children(root, "object"), 1):
         about, place = xml_files.fields(element), f"object {count}"
         if text.flag(about.get("deleted")):
-            labels.drop(place, "it is marked as deleted", "deleted object")
+            labels.skip_shape(place, "it is marked as deleted")
             continue
         try:
             labels.boxes.append(Box(*_corners(element), text.class_name(about.get("name")), place=place))

@@ -52,6 +52,14 @@ def test_shapes_with_no_area_are_listed(tmp_path):
     assert reading.faults == [("a.json", "shape 1", "shape that gives no box", Action.SKIPPED)]
 
 
+def test_a_deleted_labelme_object_is_listed_but_is_no_lost_box(tmp_path):
+    polygon = "<polygon><pt><x>10</x><y>20</y></pt><pt><x>30</x><y>40</y></pt></polygon>"
+    objects = "".join(f"<object><name>cat</name><deleted>{flag}</deleted>{polygon}</object>" for flag in (1, 0))
+    reading = read(tmp_path, {"a.xml": f"<annotation>{objects}</annotation>"}, ["a.jpg"])
+    assert reading.boxes == {"a.jpg": [(10, 20, 30, 40, "cat")]}
+    assert reading.faults == [("a.xml", "object 1", "shape that gives no box", Action.SKIPPED)]
+
+
 def test_a_video_export_says_how_to_export_images(tmp_path):
     with pytest.raises(BuildError, match="CVAT for images"):
         read(tmp_path, {"annotations.xml": '<annotations><track id="0"/></annotations>'}, ["frame_0.png"])
