@@ -1,7 +1,11 @@
-"""Suggestions for a misspelt name."""
+"""Words for messages: plurals, and suggestions for a misspelt name."""
 
 import difflib
 from collections.abc import Iterable
+
+
+def counted(count: int, one: str, several: str = "") -> str:
+    return f"{count:,} {one if count == 1 else several or one + 's'}"
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

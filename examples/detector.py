@@ -13,7 +13,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import runtime_loader
-from runtime_loader.data import Data
+from runtime_loader import Data
 
 BATCH_SIZE = 8
 STRIDES = [8, 16, 32]

@@ -16,8 +16,8 @@ from beam_pipeline.report import tuning
 from beam_pipeline.report.box_sample import sample_boxes
 from beam_pipeline.report.figures import reach_iou
 from beam_pipeline.report.tuning import Score, Tuning
-from beam_pipeline.report.wording import counted
 from beam_pipeline.sources import Source, detect
+from beam_pipeline.spelling import counted
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from beam_pipeline.problems import CLIPPED, LEAK, NO_LABEL_FILE, Action
 from beam_pipeline.recipe import Matching, Recipe
 from beam_pipeline.report.figures import SIZE_BINS_AN_OCTAVE, reach_iou
-from beam_pipeline.report.wording import NAMES_LISTED, counted, listed, percent, short
+from beam_pipeline.report.wording import NAMES_LISTED, listed, percent, short
+from beam_pipeline.spelling import counted
 from runtime_loader.manifest import Manifest
 
 MANY_MISSED = 0.1

@@ -32,10 +32,6 @@ def listed(names: Sequence[str]) -> str:
     return " and ".join(filter(None, (", ".join(words[:-1]), words[-1])))
 
 
-def counted(count: int, one: str, several: str) -> str:
-    return f"{count:,} {one if count == 1 else several}"
-
-
 def percent(part: float, whole: float) -> str:
     """Never rounded to 0% or 100% unless it is that."""
     share = part / whole if whole else 0.0

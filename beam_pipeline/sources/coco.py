@@ -10,11 +10,12 @@ from typing import Any
 from beam_pipeline import storage
 from beam_pipeline.annotations import Box, ClassList, SourceItem
 from beam_pipeline.problems import Action, Problem
-from beam_pipeline.sources import json_files, limits, names, splits, text
+from beam_pipeline.sources import json_files, limits, names, text
 from beam_pipeline.sources.image_index import MISSING, ImageIndex
 from beam_pipeline.sources.labels import NO_IMAGE, UNREADABLE_BOX, Labels, Ledger, enclose
 from beam_pipeline.sources.limits import Unreadable
-from beam_pipeline.sources.listing import Listing, Match, counted, some
+from beam_pipeline.sources.listing import Listing, Match, some
+from beam_pipeline.spelling import counted
 from beam_pipeline.storage import File
 
 LOOKS_FOR = "COCO JSON"
@@ -30,15 +31,11 @@ Id = int | str
 
 
 def detect(listing: Listing) -> Match | None:
-    candidates = listing.dataset_files(".json")
-    files = [file for file in candidates if _is_coco(file, listing)]
-    if not files and listing.source.format:
-        files = candidates
+    files = listing.choose(".json", lambda file: _is_coco(file, listing))
     with_boxes = [file for file in files if not _NO_BOXES.match(names.base(file.name))]
     chosen = [file for file in with_boxes if not _OTHER_TASK.match(names.base(file.name))] or with_boxes
     if not chosen:
         return None
-    chosen.sort(key=lambda file: splits.rank(file.name))
     others = [file for file in files if file not in chosen]
     summary = f"COCO JSON in {some(chosen)}" + (
         f" (not the {counted(len(others), 'file')} for other tasks)" if others else ""

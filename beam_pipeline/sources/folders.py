@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from beam_pipeline.annotations import AnnotatedImage, SourceItem, StoredImage
 from beam_pipeline.sources import names, splits
 from beam_pipeline.sources.labels import no_label_file
-from beam_pipeline.sources.listing import Listing, Match, counted
+from beam_pipeline.sources.listing import Listing, Match
+from beam_pipeline.spelling import counted
 from beam_pipeline.storage import File
 
 

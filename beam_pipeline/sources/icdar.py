@@ -10,7 +10,8 @@ from beam_pipeline.sources import names, per_image, text
 from beam_pipeline.sources.image_index import ImageIndex
 from beam_pipeline.sources.labels import Ledger, enclose
 from beam_pipeline.sources.limits import Unreadable
-from beam_pipeline.sources.listing import Listing, Match, counted
+from beam_pipeline.sources.listing import Listing, Match
+from beam_pipeline.spelling import counted
 from beam_pipeline.storage import File
 
 LOOKS_FOR = "ICDAR gt_*.txt files"

@@ -37,10 +37,6 @@ class Match(NamedTuple):
     has_image_files: bool = True  # false where the label files may hold the images
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def some(files: Sequence[File]) -> str:
     shown = ", ".join(file.name for file in files[:4])
     return shown if len(files) <= 4 else f"{shown} and {len(files) - 4:,} more"

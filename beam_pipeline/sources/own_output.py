@@ -8,7 +8,8 @@ from beam_pipeline.annotations import ClassList, SourceItem
 from beam_pipeline.problems import BuildError, Problem
 from beam_pipeline.sources import Part, Source, tfrecords
 from beam_pipeline.sources.labels import Labels
-from beam_pipeline.sources.listing import OWN_MANIFEST, Listing, Match, counted, was_built_into
+from beam_pipeline.sources.listing import OWN_MANIFEST, Listing, Match, was_built_into
+from beam_pipeline.spelling import counted
 from beam_pipeline.storage import File
 from runtime_loader.manifest import MANIFEST_FILE, DatasetError, Manifest
 

@@ -12,8 +12,9 @@ from beam_pipeline.problems import Action, BuildError, Problem
 from beam_pipeline.sources import Source, label_map, limits, names, record_layouts, splits, spool
 from beam_pipeline.sources.labels import Labels
 from beam_pipeline.sources.limits import Unreadable
-from beam_pipeline.sources.listing import Listing, Match, counted
+from beam_pipeline.sources.listing import Listing, Match
 from beam_pipeline.sources.record_layouts import Record
+from beam_pipeline.spelling import counted
 from beam_pipeline.storage import File
 from runtime_loader import format as keys
 

@@ -9,7 +9,8 @@ from beam_pipeline.sources import image_sets, labelme_xml, per_image, text, xml_
 from beam_pipeline.sources.image_index import ImageIndex
 from beam_pipeline.sources.labels import Labels, Ledger
 from beam_pipeline.sources.limits import Unreadable
-from beam_pipeline.sources.listing import Listing, Match, counted
+from beam_pipeline.sources.listing import Listing, Match
+from beam_pipeline.spelling import counted
 from beam_pipeline.storage import File
 
 LOOKS_FOR = "Pascal VOC XML files"

@@ -15,7 +15,8 @@ from beam_pipeline.sources import limits, names, per_image, splits, text
 from beam_pipeline.sources.image_index import ImageIndex, NotFound
 from beam_pipeline.sources.labels import Labels, Ledger, enclose, no_label_file
 from beam_pipeline.sources.limits import Unreadable
-from beam_pipeline.sources.listing import Listing, Match, counted
+from beam_pipeline.sources.listing import Listing, Match
+from beam_pipeline.spelling import counted
 from beam_pipeline.storage import File
 
 LOOKS_FOR = "YOLO text files"
