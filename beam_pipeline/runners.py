@@ -1,7 +1,6 @@
 """Choosing and setting up Beam's runner."""
 
 import contextlib
-import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -22,6 +21,7 @@ from beam_pipeline.problems import BuildError
 from beam_pipeline.spelling import nearest
 from beam_pipeline.worker_pool import worker_options
 from beam_pipeline.worker_watch import until_a_worker_dies
+from runtime_loader.cores import cores
 
 # Beam's DirectRunner first tries to download Prism. FnApiRunner is the engine that it falls back on.
 LOCAL_RUNNER = "FnApiRunner"
@@ -81,11 +81,7 @@ def check(options: PipelineOptions, workers: int | None) -> None:
 
 def local_workers(options: PipelineOptions, workers: int | None, image_files: int) -> int:
     asked = options.view_as(DirectOptions).direct_num_workers
-    return workers or (asked if asked > 1 else 1 if 0 < image_files <= IN_PROCESS_UP_TO else _cores())
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return workers or (asked if asked > 1 else 1 if 0 < image_files <= IN_PROCESS_UP_TO else cores())
 
 
 def local_pipeline(options: PipelineOptions, workers: int) -> beam.Pipeline:

@@ -15,6 +15,7 @@ from apache_beam.runners.portability.job_server import JavaJarJobServer
 from beam_pipeline import storage
 from beam_pipeline.problems import BuildError
 from beam_pipeline.worker_pool import worker_pool
+from runtime_loader.cores import cores
 
 ASSEMBLED_JAR = Path(__file__).resolve().parents[1] / ".spark" / "job-server.jar"
 # Otherwise Spark stops the Python workers after every stage, and each new one imports Beam and TensorFlow again.
@@ -43,7 +44,7 @@ def defaults(options: PipelineOptions, workers: int | None) -> Iterator[dict[str
         chosen["job_server_jvm_properties"] = _LOCAL_PROPERTIES + given["job_server_jvm_properties"]
         if workers:
             chosen["spark_master_url"] = f"local[{workers}]"
-        workers = workers or (os.cpu_count() if local[1] == "*" else int(local[1] or 1))
+        workers = workers or (cores() if local[1] == "*" else int(local[1] or 1))
 
     environment = given["environment_type"] or ("LOOPBACK" if local else None)
     if not environment:

@@ -1,6 +1,5 @@
 """From slots to compact batches: uint8 images and sparse targets, all numeric and dense."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ import tensorflow as tf
 
 from runtime_loader import colour, format, pixels
 from runtime_loader.capacity import Capacity
+from runtime_loader.cores import cores
 from runtime_loader.format import Geometry
 from runtime_loader.order import Reading, Slot
 
@@ -47,7 +47,7 @@ class Batcher:
     def batches(self, slots: tf.data.Dataset) -> tf.data.Dataset:
         load = self._load_view if self._recipe.task == "detection" else self._load_crop
         # AUTOTUNE takes seconds to reach full speed, and its buffers grow without a useful bound.
-        rows = slots.map(load, num_parallel_calls=2 * (os.cpu_count() or 1), deterministic=True)
+        rows = slots.map(load, num_parallel_calls=2 * cores(), deterministic=True)
         return rows.batch(self._reading.batch_size, drop_remainder=True).map(self._pack)
 
     def _seed(self, number: tf.Tensor) -> tf.Tensor:

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import tensorflow as tf
 
 from runtime_loader import format
+from runtime_loader.cores import cores
 from runtime_loader.manifest import Shard
 
 # The job has already shuffled the split as a whole, so the reader has only to make the epochs differ.
@@ -108,7 +110,11 @@ def _rows(
     all_paths = tf.constant([f"{folder}/{shard.file}" for shard in shards])
     all_counts = tf.constant([shard.records for shard in shards], tf.int64)
     record_bytes = sum(shard.bytes for shard in shards) / sum(shard.records for shard in shards)
-    reader_threads = tf.data.AUTOTUNE if "://" in folder else None
+    is_remote, are_large = "://" in folder, record_bytes > 2 * READ_BYTES
+    shards_open = SHARDS_OPEN if reading.training else 1
+    # One thread cannot check and copy large records fast enough, and a buffer would only copy them once more.
+    reader_threads = tf.data.AUTOTUNE if is_remote else min(cores(), shards_open) if are_large else None
+    shard_records = partial(_shard_records, buffer_bytes=0 if are_large and not is_remote else READ_BYTES)
 
     def one_epoch(epoch: tf.Tensor) -> tf.data.Dataset:
         paths, counts = all_paths, all_counts
@@ -119,11 +125,7 @@ def _rows(
         before = tf.cumsum(counts, exclusive=True)
         first, last = tf.maximum(start - before, 0), tf.minimum(stop - before, counts)
         pieces = tf.data.Dataset.from_tensor_slices(tuple(part[first < last] for part in (paths, first, last)))
-        records = pieces.interleave(
-            _shard_records,
-            cycle_length=SHARDS_OPEN if reading.training else 1,
-            num_parallel_calls=reader_threads,
-        )
+        records = pieces.interleave(shard_records, shards_open, num_parallel_calls=reader_threads)
         if reading.training:
             records = _shuffled(records, max(1, min(stop - start, int(SHUFFLE_BYTES / record_bytes))), seed)
         return records.map(lambda record: (record, epoch, True))
@@ -162,7 +164,9 @@ def _shuffled(records: tf.data.Dataset, buffer_size: int, seed: tf.Tensor) -> tf
     return tf.data.experimental.from_variant(shuffled, records.element_spec)
 
 
-def _shard_records(path: tf.Tensor, first: tf.Tensor, last: tf.Tensor) -> tf.data.Dataset:
+def _shard_records(
+    path: tf.Tensor, first: tf.Tensor, last: tf.Tensor, buffer_bytes: int = READ_BYTES
+) -> tf.data.Dataset:
     """TensorFlow's read errors do not name the file. So an error ends the shard, and running short names it."""
 
     def fail(path: tf.Tensor) -> tf.Tensor:
@@ -170,5 +174,5 @@ def _shard_records(path: tf.Tensor, first: tf.Tensor, last: tf.Tensor) -> tf.dat
         with tf.control_dependencies([tf.debugging.Assert(tf.strings.length(path) < 0, message)]):
             return tf.identity(path)
 
-    records = tf.data.TFRecordDataset(path, buffer_size=READ_BYTES).ignore_errors(log_warning=True)
+    records = tf.data.TFRecordDataset(path, buffer_size=buffer_bytes).ignore_errors(log_warning=True)
     return records.concatenate(tf.data.Dataset.from_tensors(path).map(fail)).take(last).skip(first)

@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 
 import runtime_loader
+from runtime_loader import order
 from tests.datasets import build, manifest, records, write_rectangles
 from tests.reader.conftest import flat, ids
 
@@ -101,3 +102,10 @@ def test_iterating_again_gives_the_next_epoch(data):
     two_passes = seen(once) + seen(once)
     assert len(once) == 1 and len(set(two_passes)) == 46
     assert two_passes == seen(data.batches("train", 23, training=True, epochs=2))
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_large_records_read_in_parallel_come_in_the_same_order(data, training, monkeypatch):
+    expected = ids(data.batches("train", 4, training=training, epochs=2))
+    monkeypatch.setattr(order, "READ_BYTES", 64)
+    assert ids(data.batches("train", 4, training=training, epochs=2)) == expected

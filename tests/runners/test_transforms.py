@@ -40,6 +40,22 @@ def test_images_from_paths_and_from_bytes(source, out):
     assert datasets.manifest(out)["statistics"]["class_frequencies"] == {"cat": 2}
 
 
+def test_a_change_to_any_part_of_a_box_is_an_update(source, out):
+    box = Box(10, 20, 110, 120, "cat")
+    changes = {"x1": 11, "y1": 21, "x2": 111, "y2": 121, "name": "dog", "crowd": True, "difficult": True, "area": 9.5}
+    changes["place"] = "line 7"  # which no record holds
+
+    def decoded(box_for):
+        path = str(source / "train/0000.png")
+        images = [AnnotatedImage(key, path, [box_for(key), box._replace(name="dog")]) for key in changes]
+        with pipeline() as begin:
+            _ = begin | beam.Create(images) | WriteDataset(out, recipe())
+        return datasets.manifest(out)["decoded"]
+
+    assert decoded(lambda _: box) == len(changes)
+    assert decoded(lambda key: box._replace(**{key: changes[key]})) == len(changes) - 1
+
+
 def test_other_elements_are_refused(out):
     with pytest.raises(Exception, match="takes AnnotatedImages, not str"), pipeline() as begin:
         _ = begin | beam.Create(["a.jpg"]) | WriteDataset(out, recipe())

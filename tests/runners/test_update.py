@@ -1,12 +1,13 @@
 import json
 import os
+import random
 import shutil
 
 import pytest
 from PIL import Image
 
-from beam_pipeline import BuildError, verify
-from beam_pipeline.transforms import finish
+from beam_pipeline import BuildError, reuse, verify
+from beam_pipeline.transforms import finish, plan_shards
 from tests import datasets
 from tests.runners.processes import SMALL
 
@@ -48,6 +49,24 @@ def test_only_what_changed_is_decoded(source, out, fresh_hashes, change, decoded
     shards = datasets.manifest(out)["splits"]["train"]["shards"]
     assert sorted(path.name for path in out.glob("train-*.tfrecord")) == [shard["file"] for shard in shards]
     assert not list(verify.faults(str(out)))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_mix_of_changes_ends_in_a_fresh_builds_bytes(source, out, fresh_hashes, monkeypatch, seed):
+    chance = random.Random(seed)
+    build(source, out, shards=chance.randint(1, 4))
+    removed, *relabelled = chance.sample(sorted(source.glob("*/*.png")), 4)
+    for path in removed.parent.glob(f"{removed.stem}.*"):
+        path.unlink()
+    for path in relabelled:
+        datasets.write_labels(path, BOX)
+    add_image(source, f"{chance.choice(['train', 'val'])}/0001a.png")
+    shards = chance.randint(1, 4)
+    with monkeypatch.context() as patch:  # so that this small set makes many parcels and runs
+        patch.setattr(plan_shards, "BATCH_BYTES", chance.randint(1, 3000))
+        patch.setattr(reuse, "RUN_BYTES", chance.randint(1, 30_000))
+        assert build(source, out, shards=shards)["decoded"] == 4
+    assert datasets.shard_hashes(out) == fresh_hashes(source, shards=shards)
 
 
 def test_another_shard_count_copies_the_records(source, out, fresh_hashes):
