@@ -12,6 +12,7 @@ from beam_pipeline.recipe import Recipe
 from beam_pipeline.report import wording
 from beam_pipeline.report.figures import reach_iou
 from beam_pipeline.report.findings import findings
+from beam_pipeline.spelling import counted
 from runtime_loader import anchors
 
 REPORT_FILE = "report.html"
@@ -61,6 +62,6 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     filters: dict[str, Any] = {"number": "{:,}".format, "tenths": "{:.1f}".format}
-    filters |= {name: getattr(wording, name) for name in ("printable", "short", "percent", "counted")}
+    filters |= {word.__name__: word for word in (wording.printable, wording.short, wording.percent, counted)}
     environment.filters.update(filters)
     return environment.get_template("page.html.j2")
