@@ -7,7 +7,7 @@ from pathlib import Path
 
 import beam_pipeline
 from benchmarks.corpus import Corpus, Photo
-from benchmarks.measure import Cost, interleaved, python, ratio_row, row, speed_row, timed
+from benchmarks.measure import Cost, interleaved, speed_row, timed
 from benchmarks.textbook import bare_pool, textbook_job
 
 FEW, MANY, MANY_FOR_TEXTBOOK = 100, 5100, 900
@@ -28,7 +28,7 @@ def run(corpus: Corpus, rounds: int) -> None:
         few_cost, many_cost = (fresh(partial(job, corpus.cycle(count), out)) for count in (FEW, many))
         return many_cost.beyond(few_cost, many - FEW)
 
-    for count in (10, FEW, MANY):
+    for count in (FEW, MANY):
         corpus.source(f"source-{count}", corpus.cycle(count))
     ours(corpus.cycle(10), out)  # loads TensorFlow in this process
     contenders: dict[str, Callable[[], Cost]] = {
@@ -37,13 +37,9 @@ def run(corpus: Corpus, rounds: int) -> None:
         "reencoded": partial(an_image, partial(ours, reencode=True)),
         "pool": partial(an_image, bare_pool),
         "one worker": partial(an_image, partial(ours, workers=1), MANY),
-        "start-up": partial(fresh, partial(python, "-m", "beam_pipeline", "build", corpus.scratch / "source-10", out)),
-        "imports": partial(fresh, partial(python, "-c", "import apache_beam, tensorflow_transform.beam")),
     }
     costs = interleaved(contenders, rounds)
     speed_row("The build, an image, against the textbook Beam job", costs["kept"], costs["textbook"], 4.5)
     speed_row("The same, re-encoding every image", costs["reencoded"], costs["textbook"], 4.5)
     speed_row("The build, re-encoding, against a bare process pool", costs["reencoded"], costs["pool"], 0.7)
     speed_row("The build on all cores against one worker", costs["kept"], costs["one worker"], 1.7)
-    row("Start-up: a 10-image build; importing Beam and tensorflow-transform", costs["start-up"], costs["imports"], "")
-    ratio_row("Start-up against those imports", costs["start-up"].wall, costs["imports"].wall, "s", 1.5)

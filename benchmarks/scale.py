@@ -2,13 +2,11 @@
 
 import shutil
 from collections.abc import Sequence
-from functools import partial
 
 from benchmarks.corpus import Corpus
-from benchmarks.measure import python, ratio_row, row, share_row, timed, with_peak_memory
-from benchmarks.textbook import bare_copy
+from benchmarks.measure import python, ratio_row, row, with_peak_memory
 
-SIZES = (100, 500, 5000, 50_000)
+SIZES = (500, 5000, 50_000)
 TRAIN2017_IMAGES, TRAIN2017_BOXES = 120_000, 860_000
 
 
@@ -17,25 +15,12 @@ def run(corpus: Corpus, _rounds: int) -> None:
         source = corpus.source(f"source-{count}", corpus.cycle(count))
         return ["-m", "beam_pipeline", "build", source, corpus.scratch / f"out-{count}"]
 
-    (start_up, _), (_, small_peak), (medium, medium_peak), (large, large_peak) = (
-        with_peak_memory(build(n)) for n in SIZES
-    )
+    (_, small_peak), (medium, medium_peak), (large, large_peak) = (with_peak_memory(build(n)) for n in SIZES)
     ratio_row("Peak memory of the build, 5,000 images against 500", medium_peak, small_peak, "MB", 1.3)
     ratio_row("The same, 50,000 against 5,000", large_peak, medium_peak, "MB", 1.5)
     ratio_row("Time of the build, 50,000 images against 5,000", large.wall, medium.wall, "s", 11)
 
-    for link in sorted((corpus.scratch / f"source-{SIZES[-1]}" / "train2017").iterdir())[::100]:
-        shutil.copyfile(link, link.with_suffix(".new"))
-        link.with_suffix(".new").replace(link)
-    update, _ = with_peak_memory(build(SIZES[-1]))
-    copy = timed(partial(bare_copy, corpus.scratch / f"out-{SIZES[-1]}"))
-    whole = large.beyond(start_up)
-    share_row(
-        "An update of 1% of 50,000 images against their build, start-up apart", update.beyond(start_up), whole, 0.15
-    )
-    share_row("The floor: copying and hashing those shards and nothing else, against the same", copy, whole)
-
-    for count in (SIZES[1], SIZES[-1]):
+    for count in (SIZES[0], SIZES[-1]):
         for method in ("batches", "dataset"):
             peak = float(python("-m", "benchmarks.probes", "reader_memory", corpus.scratch / f"out-{count}", method))
             measure = f"Peak memory of `{method}` above TensorFlow's own, {count:,} images"

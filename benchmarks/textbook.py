@@ -69,16 +69,17 @@ def _recode(path: Path) -> int:
 
 
 def bare_copy(out: Path) -> None:
-    """The least that an update of every shard does: writes and hashes each anew, and then deletes one of the two."""
+    """The least that an update of every shard does: writes and hashes each anew, and then deletes the old."""
     with multiprocessing.pool.ThreadPool(WORKERS) as pool:
-        for copy in pool.map(_copy, out.glob("*.tfrecord"), chunksize=1):
-            copy.unlink()
+        shards = list(out.glob("*.tfrecord"))
+        pool.map(_copy, shards, chunksize=1)
+    for shard in shards:
+        shard.unlink()
 
 
-def _copy(shard: Path) -> Path:
-    sha256, path = hashlib.sha256(), shard.with_suffix(".copy")
-    with open(shard, "rb") as original, open(path, "wb") as copy:
+def _copy(shard: Path) -> None:
+    sha256 = hashlib.sha256()
+    with open(shard, "rb") as original, open(shard.with_suffix(".copy"), "wb") as copy:
         while chunk := original.read(1 << 20):
             copy.write(chunk)
             sha256.update(chunk)
-    return path

@@ -1,0 +1,26 @@
+"""An update after 1% of the images changed, against their build. It takes minutes, so it is made once."""
+
+import shutil
+from functools import partial
+
+from benchmarks.corpus import Corpus
+from benchmarks.measure import python, share_row, timed
+from benchmarks.textbook import bare_copy
+
+FEW, MANY = 100, 50_000
+
+
+def run(corpus: Corpus, _rounds: int) -> None:
+    few, many = (corpus.source(f"updated-{count}", corpus.cycle(count)) for count in (FEW, MANY))
+    out, build = corpus.scratch / "updated-out", partial(python, "-m", "beam_pipeline", "build")
+    start_up = timed(partial(build, few, corpus.scratch / "updated-few"))
+    whole = timed(partial(build, many, out)).beyond(start_up)
+
+    for link in sorted((many / "train2017").iterdir())[::100]:
+        shutil.copyfile(link, link.with_suffix(".new"))
+        link.with_suffix(".new").replace(link)
+    update = timed(partial(build, many, out)).beyond(start_up)
+    share_row(f"An update of 1% of {MANY:,} images against their build, start-up apart", update, whole, 0.15)
+    copy = timed(partial(bare_copy, out))
+    share_row("The floor: copying and hashing those shards and nothing else, against the same", copy, whole)
+    shutil.rmtree(out)
