@@ -9,13 +9,13 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from runtime_loader import format
-from runtime_loader.cores import cores
 from runtime_loader.manifest import Shard
 
 # The job has already shuffled the split as a whole, so the reader has only to make the epochs differ.
 SHARDS_OPEN = 16
 SHUFFLE_BYTES = 48 << 20
 READ_BYTES = 256 << 10
+LARGE_RECORDS_AHEAD = 8
 EPOCH_SPAN = 1 << 36  # keeps one epoch's slot numbers apart from the next's
 
 
@@ -110,11 +110,12 @@ def _rows(
     all_paths = tf.constant([f"{folder}/{shard.file}" for shard in shards])
     all_counts = tf.constant([shard.records for shard in shards], tf.int64)
     record_bytes = sum(shard.bytes for shard in shards) / sum(shard.records for shard in shards)
-    is_remote, are_large = "://" in folder, record_bytes > 2 * READ_BYTES
     shards_open = SHARDS_OPEN if reading.training else 1
-    # One thread cannot check and copy large records fast enough, and a buffer would only copy them once more.
-    reader_threads = tf.data.AUTOTUNE if is_remote else min(cores(), shards_open) if are_large else None
-    shard_records = partial(_shard_records, buffer_bytes=0 if are_large and not is_remote else READ_BYTES)
+    reader_threads = tf.data.AUTOTUNE if "://" in folder else None
+    # A buffer would only copy large records once more. They get one thread of their own: with a thread a shard,
+    # the allocator holds on to hundreds of megabytes.
+    large_and_local = record_bytes > 2 * READ_BYTES and not reader_threads
+    shard_records = partial(_shard_records, buffer_bytes=0 if large_and_local else READ_BYTES)
 
     def one_epoch(epoch: tf.Tensor) -> tf.data.Dataset:
         paths, counts = all_paths, all_counts
@@ -130,7 +131,8 @@ def _rows(
             records = _shuffled(records, max(1, min(stop - start, int(SHUFFLE_BYTES / record_bytes))), seed)
         return records.map(lambda record: (record, epoch, True))
 
-    return _epochs(first_epoch, reading).flat_map(one_epoch)
+    rows = _epochs(first_epoch, reading).flat_map(one_epoch)
+    return rows.prefetch(LARGE_RECORDS_AHEAD) if large_and_local else rows
 
 
 def _epochs(first: int, reading: Reading) -> tf.data.Dataset:

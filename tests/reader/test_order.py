@@ -105,7 +105,7 @@ def test_iterating_again_gives_the_next_epoch(data):
 
 
 @pytest.mark.parametrize("training", [False, True])
-def test_large_records_read_in_parallel_come_in_the_same_order(data, training, monkeypatch):
+def test_large_records_read_ahead_come_in_the_same_order(data, training, monkeypatch):
     expected = ids(data.batches("train", 4, training=training, epochs=2))
     monkeypatch.setattr(order, "READ_BYTES", 64)
     assert ids(data.batches("train", 4, training=training, epochs=2)) == expected
