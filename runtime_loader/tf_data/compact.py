@@ -65,7 +65,7 @@ class Batcher:
             self._per_view.append(keys.VIEW_ORIENTED_BOXES)
 
     def batches(self, slots: tf.data.Dataset) -> tf.data.Dataset:
-        """Returns compact batches, with `name`, for the elements of `order.slots`."""
+        """Returns compact batches for the elements of `order.slots`."""
         groups, size = self._parsed(slots, lambda rows: rows), self._options.batch_size
         specs = {key: spec for key, spec in groups.element_spec.items() if key != keys.ENCODED}
 
@@ -156,8 +156,9 @@ class Batcher:
         batch = self._pictures(rows) | {
             "valid": rows["valid"],
             "id": tf.where(rows["valid"], tf.strings.to_number(rows[keys.SOURCE_ID], tf.int64), NO_IMAGE),
-            "name": tf.where(rows["valid"], rows[keys.FILENAME], ""),
         }
+        if self._options.names:
+            batch["name"] = tf.where(rows["valid"], rows[keys.FILENAME], "")
         if self._options.training:
             batch["seed"] = self._seed(-1 - rows["number"][0])  # It is negative, to differ from the crops' seeds.
             if self._recipe.reader.colour:

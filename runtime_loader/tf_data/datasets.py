@@ -11,10 +11,10 @@ from runtime_loader.expansion.expand import Expand
 from runtime_loader.format.canvas import Size
 from runtime_loader.reading.options import Rank, ReadOptions
 from runtime_loader.reading.selection import Selection
-from runtime_loader.tf_data import blocks, compact, host_expansion, order, raw_ops, windows
+from runtime_loader.tf_data import blocks, compact, host_expansion, order, windows
 from runtime_loader.tf_data.delivery import BATCHES_AHEAD, PrefetchedToDevice
 from runtime_loader.tf_data.epochs import Passes
-from runtime_loader.tf_data.names import NamesForPython, without_names
+from runtime_loader.tf_data.names import NamesForPython
 
 if TYPE_CHECKING:
     from runtime_loader.augmentation.augmenter import Augmenter
@@ -96,11 +96,13 @@ def _on_host(
         # With nothing to decode or expand here, a single thread that reads the records would set the pace.
         slots, passes = order.slots(selection, options, parallel_reads=is_blocks and not for_expanding)
         batches = batcher(selection, options).batches(slots)
-        if not options.names:
-            batches = raw_ops.map_inline(batches, without_names)
 
     tf_options = tf.data.Options()
     tf_options.deterministic = True
+    # TensorFlow's shared threads spin while they wait, and a model's own steps would queue behind decoding there.
+    tf_options.threading.private_threadpool_size = tf.config.threading.get_inter_op_parallelism_threads()
+    # Every step has a fixed number of threads, so timing each element would buy nothing.
+    tf_options.autotune.enabled = False
     # Sharding by file, which tf.distribute would try first, loses examples when shards are few.
     tf_options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
     return _OnHost(batches.with_options(tf_options).prefetch(BATCHES_AHEAD), passes, canvases)

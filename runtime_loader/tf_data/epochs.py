@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from runtime_loader.reading.options import Rank, ReadOptions
 from runtime_loader.reading.progress import Position, StepsInPass, run_is_over
+from runtime_loader.tf_data import raw_ops
 
 Number: TypeAlias = int | tf.Tensor
 
@@ -94,7 +95,7 @@ class Passes:
             with tf.control_dependencies([table.insert(_keys(), now)]):
                 return tf.zeros_like(index)
 
-        return tf.data.Dataset.range(tf.int64.max).map(mark)
+        return raw_ops.map_inline(tf.data.Dataset.range(tf.int64.max), mark)
 
 
 def _keys() -> tf.Tensor:

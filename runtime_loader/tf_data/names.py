@@ -12,11 +12,10 @@ from runtime_loader.tf_data.delivery import DatasetWrapper
 
 
 @tf.autograph.experimental.do_not_convert
-def without_names(*parts: object) -> object:
-    """Returns a compact batch, or (images, targets), without `name`."""
-    *images, named = parts
-    rest = {key: values for key, values in named.items() if key != "name"} if isinstance(named, dict) else named
-    return (*images, rest) if images else rest
+def _without_names(images: object, targets: object) -> tuple[object, object]:
+    if isinstance(targets, dict):
+        targets = {key: values for key, values in targets.items() if key != "name"}
+    return images, targets
 
 
 class NamesForPython(DatasetWrapper):
@@ -39,7 +38,7 @@ class _NamesForPythonIterator(tf.experimental.ExtensionType):
 
     @property
     def element_spec(self) -> object:
-        return without_names(*self.with_names.element_spec)
+        return _without_names(*self.with_names.element_spec)
 
     def __iter__(self) -> "_NamesForPythonIterator":
         return self
@@ -52,14 +51,14 @@ class _NamesForPythonIterator(tf.experimental.ExtensionType):
 
     @tf.autograph.experimental.do_not_convert
     def get_next(self) -> object:
-        return without_names(*self.with_names.get_next())
+        return _without_names(*self.with_names.get_next())
 
     @tf.autograph.experimental.do_not_convert
     def get_next_as_optional(self) -> tf.experimental.Optional:
         element = self.with_names.get_next_as_optional()
         return tf.cond(
             element.has_value(),
-            lambda: tf.experimental.Optional.from_value(without_names(*element.get_value())),
+            lambda: tf.experimental.Optional.from_value(_without_names(*element.get_value())),
             lambda: tf.experimental.Optional.empty(self.element_spec),
         )
 

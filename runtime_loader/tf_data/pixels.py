@@ -28,7 +28,7 @@ def resize(image: tf.Tensor, size: tf.Tensor, resample: str) -> tf.Tensor:
     wanted, images = tf.reduce_any(tf.not_equal(tf.shape(image)[:2], size)), tf.expand_dims(image, 0)
     # The kernel is faster on floats, by more than the cast costs.
     floats = tf.cast(_all_or_nothing(images, wanted), tf.float32)
-    resized = tf.compat.v1.image.resize_bilinear(floats, size, half_pixel_centers=resample != "tf1_bilinear")
+    resized = raw_ops.resize_bilinear(floats, size, half_pixel_centres=resample != "tf1_bilinear")
     return tf.squeeze(raw_ops.either(wanted, tf.cast(resized + 0.5, tf.uint8), images), 0)
 
 

@@ -99,6 +99,11 @@ def either(condition: tf.Tensor, if_true: tf.Tensor, if_false: tf.Tensor) -> tf.
     return unboxed(box, [tf.TensorSpec([None] * if_true.shape.rank, if_true.dtype)])[0]
 
 
+def resize_bilinear(images: tf.Tensor, size: tf.Tensor, *, half_pixel_centres: bool) -> tf.Tensor:
+    """tf.image.resize always has half-pixel centres, and the function of TensorFlow 1 prints a warning."""
+    return tf.raw_ops.ResizeBilinear(images=images, size=size, half_pixel_centers=half_pixel_centres)
+
+
 def _applied(
     op: Callable[..., tf.Tensor], rows: tf.data.Dataset, element_spec: object = None, **options: object
 ) -> tf.data.Dataset:
