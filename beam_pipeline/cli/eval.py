@@ -1,22 +1,21 @@
 """`anchorbeam eval`: scores COCO results, or DOTA's Task 1 files, against one split, and explains the errors."""
 
 import argparse
-import io
 import json
 import os
 import sys
-from collections.abc import Iterator, Sequence
 
 from rich.table import Column, Table
 
 from beam_pipeline.cli import terminal
 from beam_pipeline.files import out_folder, storage
+from beam_pipeline.files.paths import store_of
 from beam_pipeline.problems import BuildError
 from beam_pipeline.report.errors import page as errors_page
 from beam_pipeline.wording import counted, printable, short
-from runtime_loader.format import tfrecord
-from runtime_loader.format.manifest import DatasetError, Shard
 from runtime_loader.format.plain import JsonObject
+from runtime_loader.reading.folder import Folder
+from runtime_loader.reading.selection import Selection
 from runtime_loader.scoring import dota, evaluation, results_file
 from runtime_loader.scoring.metrics import KINDS
 
@@ -32,13 +31,14 @@ def run(arguments: argparse.Namespace) -> int:
         raise BuildError(f"{arguments.out} has the splits {', '.join(manifest.splits)}. Choose one with --split.")
     if arguments.report is not None:
         errors_page.check_replaceable(arguments.report, out)
+    folder = Folder(out, store_of(out))
     try:
         evaluated = evaluation.evaluate(
             _read_results(arguments.results),
             split,
             manifest,
-            lambda name: _read_records(out, manifest.splits[name].shards),
-            lambda name: _read_file(out, name),
+            lambda name: Selection(folder, manifest, name).records(),
+            folder.read,
         )
     except ValueError as error:
         raise BuildError(str(error)) from error
@@ -72,27 +72,6 @@ def _read_results(given: str) -> object:
         return dota.parse({file.name: storage.read(file.path) for file in files})
     content = storage.read(path)
     return dota.parse({given: content}) if dota.RESULT_FILE.fullmatch(path) else results_file.from_json(content, given)
-
-
-def _read_file(out: str, name: str) -> bytes:
-    if not storage.exists(path := storage.join(out, name)):
-        raise DatasetError(f"{path} is missing. Building again restores it.")
-    return storage.read(path)
-
-
-def _read_records(out: str, shards: Sequence[Shard]) -> Iterator[bytes]:
-    """Yields the serialised records of the shards. Raises DatasetError for a missing or damaged shard."""
-    for shard in shards:
-        path = storage.join(out, shard.file)
-        if not storage.exists(path):
-            raise DatasetError(f"The shard {path} is missing. Building again restores it.")
-        content = storage.read(path)
-        try:
-            if len(content) != shard.bytes:
-                raise tfrecord.DamagedRecord(f"it has {counted(len(content), 'byte')}, not {shard.bytes:,}")
-            yield from (record for _, record in tfrecord.read_records(io.BytesIO(content)))
-        except tfrecord.DamagedRecord as error:
-            raise DatasetError(f"The shard {path} is damaged: {error}. Run `anchorbeam verify`.") from error
 
 
 def _print_scores(kind: str, scores: JsonObject, without_leaks: JsonObject | None) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 from runtime_loader.files.ahead import ahead_by
 from runtime_loader.files.bucket import Bucket
 from runtime_loader.files.local_disk import LocalDisk
+from runtime_loader.files.store import Store
 from runtime_loader.files.stores import store_of
 from runtime_loader.format import tfrecord
 from runtime_loader.format.manifest import MANIFEST_FILE, DatasetError, Manifest, Shard, no_dataset
@@ -32,9 +33,10 @@ class MissingFile(DatasetError):
 class Folder:
     """Reads the files of one dataset. It can be pickled, and used from several threads."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, store: Store | None = None) -> None:
+        """The job gives its own `store`, which follows Beam's options."""
         self.path = path.rstrip("/")
-        self._store = store_of(self.path)
+        self._store = store or store_of(self.path)
         self._cache: Cache | None = None
         self._moved: set[str] = set()  # These were last found among the previous files, and each look is a request.
 
