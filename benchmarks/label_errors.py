@@ -15,7 +15,7 @@ import numpy as np
 import runtime_loader
 from benchmarks import peers
 from runtime_loader.format.plain import JsonObject
-from runtime_loader.scoring.errors import outcomes, suspects
+from runtime_loader.scoring.errors import outcomes, summary
 from runtime_loader.scoring.similarity import xywh_to_xyxy
 
 SHARE = 0.05
@@ -42,7 +42,8 @@ def spoil(truth: JsonObject, faults: tuple[str, ...], seed: int) -> tuple[JsonOb
 
 def our_ranking(truth: JsonObject, results: list[JsonObject]) -> list[int]:
     """Returns image ids in the order of their first suspect."""
-    return list(dict.fromkeys(one["image_id"] for one in suspects.rank(outcomes.compare(truth, results, "boxes"))))
+    errors = summary.summarise(outcomes.compare(truth, results, "boxes"))
+    return list(dict.fromkeys(one["image_id"] for one in errors["suspects"]))
 
 
 def cleanlab_ranking(truth: JsonObject, results: list[JsonObject]) -> list[int]:

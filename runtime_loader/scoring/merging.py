@@ -14,6 +14,7 @@ from runtime_loader.format import oriented, polygons, tiles
 from runtime_loader.format.canvas import Size, plain_size
 from runtime_loader.format.plain import JsonObject
 from runtime_loader.format.recipe import Recipe
+from runtime_loader.matching import overlap
 from runtime_loader.scoring import neighbours, run_lengths, similarity
 from runtime_loader.scoring.detections import boxes_to_original
 from runtime_loader.scoring.similarity import xywh_to_xyxy
@@ -112,26 +113,19 @@ def _intersection_box(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.concatenate([low, high], axis=-1)
 
 
-def _area(boxes: np.ndarray) -> np.ndarray:
-    """Returns the areas of [..., 4] boxes. A box that is inside out has the area 0."""
-    return np.maximum(boxes[..., 2:] - boxes[..., :2], 0).prod(axis=-1)
-
-
 def _pairs_across_tiles(find: _PairFinder, windows: np.ndarray, tile_numbers: np.ndarray) -> Iterator[_Pair]:
     """Yields the pairs of all neighbouring tiles. `windows` is [T, 4], and `tile_numbers` [D] indexes it."""
     by_tile = np.split(np.argsort(tile_numbers, kind="stable"), np.cumsum(np.bincount(tile_numbers))[:-1])
     for tile, window in enumerate(windows):
-        shared = _intersection_box(window, windows[:tile])
-        for other in np.flatnonzero(_area(shared)):
-            yield from find(by_tile[tile], by_tile[other], shared[other])
+        for other in np.flatnonzero(overlap.intersection(window, windows[:tile])):
+            yield from find(by_tile[tile], by_tile[other], _intersection_box(window, windows[other]))
 
 
 def _upright_pairs(boxes: np.ndarray, first: np.ndarray, second: np.ndarray, window: np.ndarray) -> Iterator[_Pair]:
     """Yields the pairs of the [D, 4] boxes, one of `first` and one of `second`, that reach MIN_IOU in the window."""
     (first, in_first), (second, in_second) = (_parts_inside(boxes[some], some, window) for some in (first, second))
     for rows, columns in neighbours.blocks(in_first, in_second):
-        common = _area(_intersection_box(in_first[rows, None], in_second[columns]))
-        iou = common / np.maximum(_area(in_first[rows, None]) + _area(in_second[columns]) - common, _TOLERANCE)
+        iou = overlap.iou(in_first[rows, None], in_second[columns])
         row, column = np.nonzero(iou >= MIN_IOU)
         yield from zip(
             first[rows[row]].tolist(), second[columns[column]].tolist(), iou[row, column].tolist(), strict=True
@@ -160,9 +154,8 @@ def _oriented_pairs(
 
 def _parts_inside(boxes: np.ndarray, indices: np.ndarray, window: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns those of `indices` whose `boxes` reach into the window, and the [n, 4] parts that lie in it."""
-    parts = _intersection_box(boxes, window)
-    inside = _area(parts) > 0
-    return indices[inside], parts[inside]
+    inside = overlap.intersection(boxes, window) > 0
+    return indices[inside], _intersection_box(boxes[inside], window)
 
 
 def _merge_object(members: list[JsonObject], boxes: np.ndarray, windows: np.ndarray) -> JsonObject:

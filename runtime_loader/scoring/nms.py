@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from runtime_loader.format import oriented, polygons
+from runtime_loader.matching import overlap
 from runtime_loader.scoring import neighbours
 
 FEW_BOXES = 64  # Up to this, all pairs are compared.
@@ -16,16 +17,14 @@ FEW_BOXES = 64  # Up to this, all pairs are compared.
 
 def upright(boxes: np.ndarray, classes: np.ndarray, max_iou: float, limit: int) -> np.ndarray:
     """Takes [D, 4] boxes as x1, y1, x2, y2. Each kept box meets all the others, which is fastest for a few hundred."""
-    low, high = boxes[:, :2], boxes[:, 2:]
-    areas, remaining = (high - low).prod(axis=1), np.ones(len(boxes), bool)
+    areas, remaining = overlap.area(boxes), np.ones(len(boxes), bool)
     kept: list[int] = []
     while len(kept) < limit and remaining.any():
         best = int(remaining.argmax())
         kept.append(best)
         remaining[best] = False
         same_class = np.flatnonzero(remaining & (classes == classes[best]))
-        sides = np.minimum(high[same_class], high[best]) - np.maximum(low[same_class], low[best])
-        shared = np.maximum(sides, 0).prod(axis=1)
+        shared = overlap.intersection(boxes[same_class], boxes[best])
         remaining[same_class] = shared <= max_iou * np.maximum(areas[same_class] + areas[best] - shared, shared)
     return np.array(kept, np.intp)
 

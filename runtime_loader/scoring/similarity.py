@@ -7,6 +7,7 @@ import numpy as np
 
 from runtime_loader.format import oriented, polygons
 from runtime_loader.format.plain import JsonObject
+from runtime_loader.matching import overlap
 from runtime_loader.scoring import neighbours, run_lengths
 
 MIN_SIMILARITY = 0.5  # COCO's lowest threshold. A pair below it never matches.
@@ -41,9 +42,7 @@ def of_boxes(results: Sequence[JsonObject], objects: Sequence[JsonObject]) -> Co
     is_crowd = np.array([one["iscrowd"] for one in objects], bool)
 
     def iou(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        first, second, areas = found[rows, None], true[columns], found_areas[rows, None]
-        sides = np.minimum(first[..., 2:], second[:, 2:]) - np.maximum(first[..., :2], second[:, :2])
-        shared = np.maximum(sides, 0).prod(axis=2)
+        shared, areas = overlap.intersection(found[rows, None], true[columns]), found_areas[rows, None]
         union = np.where(is_crowd[columns], areas, areas + true_areas[columns] - shared)
         return np.divide(shared, union, out=np.zeros_like(shared), where=shared > 0)
 

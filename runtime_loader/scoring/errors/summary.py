@@ -7,14 +7,14 @@ from runtime_loader.scoring.errors.outcomes import Outcomes
 
 def summarise(outcomes: Outcomes) -> JsonObject:
     """Returns what `anchorbeam eval --json` prints under `errors`. docs/errors.md lists the keys."""
-    best = thresholds.overall(outcomes)
+    best, by_class = thresholds.overall(outcomes), thresholds.by_class(outcomes)
     return {
         "kind": outcomes.kind,
         "max_detections": outcomes.limit,
         **kinds.ap_lost(outcomes),
         **best,
-        "classes": thresholds.by_class(outcomes),
+        "classes": by_class,
         "confusion": thresholds.confusion(outcomes, best["threshold"]),
         "worst_images": thresholds.worst_images(outcomes, best["threshold"]),
-        "suspects": suspects.rank(outcomes),
+        "suspects": suspects.rank(outcomes, by_class),
     }

@@ -7,7 +7,6 @@ seldom disagrees with them in that way. So the ranking needs no calibrated score
 import numpy as np
 
 from runtime_loader.format.plain import JsonObject
-from runtime_loader.scoring.errors import thresholds
 from runtime_loader.scoring.errors.outcomes import BACKGROUND_IOU, MATCH_IOU, NONE, Outcomes, groups
 from runtime_loader.scoring.metrics import KINDS
 
@@ -19,10 +18,13 @@ LOOSE_IOU = 0.7  # A label that its own result overlaps by less than this may be
 LOOSE_WEIGHT = 0.6  # Below 1, since a model's own boxes are often that loose.
 
 
-def rank(outcomes: Outcomes) -> list[JsonObject]:
-    """Returns up to MAX_SUSPECTS suspects, the likeliest first. docs/errors.md lists their keys."""
+def rank(outcomes: Outcomes, thresholds: JsonObject) -> list[JsonObject]:
+    """Returns up to MAX_SUSPECTS suspects, the likeliest first. docs/errors.md lists their keys.
+
+    `thresholds` is what `thresholds.by_class` gives for these outcomes.
+    """
     problems, labels, weights = _disagreements(outcomes)
-    suspicions = weights * _trust(outcomes, problems, weights)
+    suspicions = weights * _trust(outcomes, problems, weights, thresholds)
     likely = np.flatnonzero(suspicions >= MIN_SUSPICION)
     chosen: dict[int, list[int]] = {}  # by image
     suspects: list[JsonObject] = []
@@ -77,7 +79,7 @@ def _looseness(ious: np.ndarray) -> np.ndarray:
     return LOOSE_WEIGHT * (LOOSE_IOU - ious) / (LOOSE_IOU - MATCH_IOU)
 
 
-def _trust(outcomes: Outcomes, problems: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _trust(outcomes: Outcomes, problems: np.ndarray, weights: np.ndarray, thresholds: JsonObject) -> np.ndarray:
     """Returns [D], from 0 to 1: how far to believe a result that points to a problem.
 
     Among the results of its class with at least its score, it is the share of correct ones against those that point
@@ -85,7 +87,7 @@ def _trust(outcomes: Outcomes, problems: np.ndarray, weights: np.ndarray) -> np.
     """
     trust, scores, is_correct = np.zeros(len(problems)), outcomes.scores, outcomes.is_correct
     by_class = groups(outcomes.result_classes, len(outcomes.class_names))
-    for own, best in zip(by_class, thresholds.by_class(outcomes).values(), strict=True):
+    for own, best in zip(by_class, thresholds.values(), strict=True):
         correct = scores[own[is_correct[own]]]
         for problem in set(problems[own].tolist()) - {NONE}:
             alike = own[problems[own] == problem]
