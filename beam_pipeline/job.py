@@ -5,6 +5,7 @@ Beam takes seconds to load, so it is imported only for its options, or once ther
 
 import contextlib
 import functools
+import gc
 import importlib.util
 import logging
 import os
@@ -80,12 +81,15 @@ def _process_settings_kept() -> Iterator[None]:
     import cv2
 
     handlers, threads, random_state = list(logging.root.handlers), cv2.getNumThreads(), random.getstate()
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000)  # The labels and index of a large shard would be scanned again and again.
     try:
         yield
     finally:
         logging.root.handlers[:] = handlers  # With Beam's handler, the caller's `logging.basicConfig` would do nothing.
         cv2.setNumThreads(threads)
         random.setstate(random_state)
+        gc.set_threshold(*thresholds)
 
 
 class Job:

@@ -1,7 +1,7 @@
 """Makes pipelines that run on this machine."""
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions, SetupOptions
+from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions, SetupOptions, WorkerOptions
 
 from beam_pipeline.files.beam_internals import send_options_to_workers
 from beam_pipeline.runners.dealing import DealingRunner
@@ -28,6 +28,9 @@ def local_pipeline(options: PipelineOptions, workers: int) -> beam.Pipeline:
     changes = {"runner": LOCAL_RUNNER, "direct_num_workers": workers, "direct_running_mode": mode}
     if workers > 1:
         changes["beam_plugins"] = [*(options.view_as(SetupOptions).beam_plugins or ()), _WORKER_SETUP]
+        # Each worker would warn that it has no staged session, which a local job never needs.
+        levels = options.view_as(WorkerOptions).sdk_harness_log_level_overrides or {}
+        changes["sdk_harness_log_level_overrides"] = {"__main__": "ERROR"} | levels
     pipeline = beam.Pipeline(DealingRunner(), with_changes(options, changes))
     send_options_to_workers(pipeline)
     return pipeline

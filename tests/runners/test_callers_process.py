@@ -72,3 +72,8 @@ def test_a_build_leaves_the_process_as_it_was_and_fit_to_train_in(first, workers
     before, after = json.loads(states.read_text())
     assert after == before
     assert manifest(out)["statistics"]["pixel_mean"] and (out / manifest(out)["transform"]).is_dir()
+
+
+def test_the_workers_of_a_build_print_nothing(source, out):
+    script = BUILD.format(source=str(source), out=str(out), statistics=False, workers=2)
+    assert run(sys.executable, "-c", script, cwd=ROOT) == ""
