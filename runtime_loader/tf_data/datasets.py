@@ -99,8 +99,8 @@ def _on_host(
 
     tf_options = tf.data.Options()
     tf_options.deterministic = True
-    # TensorFlow's shared threads spin while they wait, and a model's own steps would queue behind decoding there.
-    tf_options.threading.private_threadpool_size = tf.config.threading.get_inter_op_parallelism_threads()
+    # On TensorFlow's shared threads, a model's own steps would queue behind decoding. A size of 0 means all cores.
+    tf_options.threading.private_threadpool_size = max(tf.config.threading.get_inter_op_parallelism_threads(), 0)
     # Every step has a fixed number of threads, so timing each element would buy nothing.
     tf_options.autotune.enabled = False
     # Sharding by file, which tf.distribute would try first, loses examples when shards are few.
