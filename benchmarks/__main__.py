@@ -29,7 +29,7 @@ SECTIONS = {
     "yolo": 5,
     "rt_detr": 3,
     "oriented_reading": 9,
-    "reader_growth": 1,
+    "reader_memory": 1,
     "masks": 3,
     "cloud_reading": 2,
 }

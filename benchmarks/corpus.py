@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import shutil
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -24,6 +25,13 @@ class Photo(NamedTuple):
     def corners(self) -> np.ndarray:
         boxes = np.array([annotation["bbox"] for annotation in self.annotations], np.float32).reshape(-1, 4)
         return np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
+
+
+def rewrite_one_percent(source: Path) -> None:
+    """Replaces every hundredth image of a source with a new file, which an update must decode."""
+    for image in sorted((source / "train2017").iterdir())[::100]:
+        shutil.copyfile(image, image.with_suffix(".new"))
+        image.with_suffix(".new").replace(image)
 
 
 class Corpus:

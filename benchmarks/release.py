@@ -1,12 +1,13 @@
 """Compares the working tree with an earlier commit, side by side: python -m benchmarks.release COCO_FOLDER
 
-It times the build, a build with nothing to do, compact reading in PyTorch, and several kinds of reading in tf.data.
+It times builds, an update, compact reading in PyTorch, and several kinds of reading in tf.data.
 Each side builds its own dataset with its own code, and reads that one. A ratio above 1x means that today is faster.
 """
 
 import argparse
 import contextlib
 import os
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from pathlib import Path
 
 from benchmarks import peers
 from benchmarks.children import contenders_in
-from benchmarks.corpus import Corpus
+from benchmarks.corpus import Corpus, rewrite_one_percent
 from benchmarks.measure import Cost, interleaved, print_header, python, speed_row, timed
 
 RELEASED_COMMIT = "fd29de1"
@@ -54,10 +55,18 @@ class Side:
         arguments = [role, self.code, self.scratch, *sources]
         return contenders_in("benchmarks.release_turns", arguments, self.environment(*peer_names))
 
-    def nothing_to_do(self, source: Path) -> Cost:
-        """Times the whole command, with its imports, on a dataset that is up to date."""
-        command = "-m", "beam_pipeline", "build", source, self.scratch / source.name
+    def build(self, source: Path, *flags: str) -> Cost:
+        """Times the whole command, with its imports."""
+        command = "-m", "beam_pipeline", "build", source, self.scratch / source.name, *flags
         return timed(partial(python, *command, env=self.environment()))
+
+    def first_build(self, source: Path, *flags: str) -> Cost:
+        shutil.rmtree(self.scratch / source.name, ignore_errors=True)
+        return self.build(source, *flags)
+
+    def update(self, source: Path) -> Cost:
+        rewrite_one_percent(source)
+        return self.build(source)
 
 
 def extract(commit: str, folder: Path) -> Path:
@@ -97,8 +106,15 @@ def compare(corpus: Corpus, commit: str, images: int, rounds: int) -> None:
                 f"tf.data on {min(STORED_IMAGES, images)} images: {measure}", ours[name], theirs[name], reading_rounds
             )
 
-    ours_idle, theirs_idle = (partial(side.nothing_to_do, sources[1]) for side in (today, earlier))
-    print_row("A build with nothing to do, as a whole command", ours_idle, theirs_idle, rounds)
+    many, ten = sources[1], corpus.source("source-10", corpus.cycle(10))
+    commands: dict[str, Callable[[Side], Cost]] = {
+        "A build with nothing to do": lambda side: side.build(many),
+        f"An update of 1% of {images:,} images": lambda side: side.update(many),
+        "A build of 10 images": lambda side: side.first_build(ten),
+        f"A build of {images:,} images with one worker": lambda side: side.first_build(many, "--workers", "1"),
+    }
+    for measure, command in commands.items():
+        print_row(f"{measure}, as a whole command", partial(command, today), partial(command, earlier), rounds)
 
     with today.contenders("torch", sources, "torch") as ours, earlier.contenders("torch", sources, "torch") as theirs:
         print_row("Compact reading in PyTorch, per image", ours["read"], theirs["read"], reading_rounds)

@@ -3,7 +3,7 @@
 from benchmarks import peers, ssd
 from benchmarks.children import contenders_in
 from benchmarks.corpus import Corpus
-from benchmarks.measure import interleaved, python, row, speed_row
+from benchmarks.measure import interleaved, speed_row
 from benchmarks.reading import IMAGES, model_garden, turn_of
 
 
@@ -22,7 +22,3 @@ def run(corpus: Corpus, rounds: int) -> None:
         ("ssd300, expanded, against a torchvision DataLoader", "ssd_expanded", "torchvision"),
     ):
         speed_row(f"PyTorch: {measure}", costs[our_name], costs[other_name])
-
-    printed = python("-m", "benchmarks.probes", "torch_memory", kept, env=peers.torch_environment())
-    for form, peak in zip(("compact", "expanded, with `Mosaic`"), map(float, printed.split()), strict=True):
-        row(f"PyTorch: peak memory above PyTorch's own, {form}", f"{peak:.0f} MB")

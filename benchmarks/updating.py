@@ -3,7 +3,7 @@
 import shutil
 from functools import partial
 
-from benchmarks.corpus import Corpus
+from benchmarks.corpus import Corpus, rewrite_one_percent
 from benchmarks.measure import python, share_row, timed
 from benchmarks.textbook import bare_copy
 
@@ -18,9 +18,7 @@ def run(corpus: Corpus, _rounds: int) -> None:
     share_row(f"A build of {MANY:,} images with nothing to do, against their first build", unchanged, first)
     whole = first.beyond(start_up)
 
-    for link in sorted((many / "train2017").iterdir())[::100]:
-        shutil.copyfile(link, link.with_suffix(".new"))
-        link.with_suffix(".new").replace(link)
+    rewrite_one_percent(many)
     update = timed(partial(build, many, out)).beyond(start_up)
     share_row(f"An update of 1% of {MANY:,} images against their build, start-up apart", update, whole)
     copy = timed(partial(bare_copy, out))
