@@ -214,7 +214,7 @@ class _RecordStream:
 
     def _reading_threads(self, open_at_once: int) -> int | None:
         if self._remote:
-            return None if self._folder.is_streamed else tf.data.AUTOTUNE
+            return None if self._folder.is_streamed else open_at_once
         if self._parallel_reads and not self._large_and_local:
             return min(cores(), open_at_once, MAX_READING_THREADS)
         return None
