@@ -28,7 +28,7 @@ from runtime_loader.format.plain import JsonObject
 BLOCKS: JsonObject = {"image.codec": "blocks"}
 JPEG: JsonObject = {"image.reencode": True}
 JITTERED = {"views.count": 16, "views.scale_jitter": JITTER}
-FEW, MANY = 100, 1100
+FEW, MANY = 100, 3100
 BUILD_ROUNDS = 3
 EXPANSIONS = 5
 
@@ -84,9 +84,11 @@ def _reading(corpus: Corpus, rounds: int) -> None:
     plain = corpus.dataset("blocks", source, BLOCKS)
     jittered = corpus.dataset("blocks-jittered", source, BLOCKS | JITTERED)
     kept = corpus.dataset("kept", source)
+    longer = corpus.dataset("blocks-many", corpus.source(f"source-{MANY}", corpus.cycle(MANY)), BLOCKS)
 
     contenders = {
         "plain": turn_of(compact(plain), 5 * IMAGES // BATCH),
+        "longer": turn_of(compact(longer), MANY // BATCH),
         "jittered": turn_of(compact(jittered), 5 * IMAGES // BATCH),
         "expanded": turn_of(expanded(plain), 24),
         "expanded_jittered": turn_of(expanded(jittered), 12),
@@ -103,6 +105,7 @@ def _reading(corpus: Corpus, rounds: int) -> None:
     for measure, our_name, other_name in (
         ("Blocks, compact, against Model Garden", "plain", "garden"),
         ("The same, with scale jitter", "jittered", "garden_jittered"),
+        (f"Blocks, compact, in epochs of {MANY:,} images and not {IMAGES}", "longer", "garden"),
         (f"What that leaves to `expand`, under XLA on the {device}, against JPEG's", "expand", "expand_jpeg"),
         ("The same, with scale jitter", "expand_jittered", "expand_jpeg"),
         ("Blocks, compact, against compact JPEGs", "plain", "jpeg"),
