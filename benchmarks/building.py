@@ -40,6 +40,7 @@ def run(corpus: Corpus, rounds: int) -> None:
         "reencoded": partial(per_image, partial(ours, reencode=True)),
         "pool": partial(per_image, bare_pool),
         "one worker": partial(per_image, partial(ours, workers=1)),
+        "pool of one": partial(per_image, partial(bare_pool, workers=1)),
     }
     costs = interleaved(contenders, rounds)
     costs["textbook"] = per_image(textbook_job, MANY_FOR_TEXTBOOK)  # It is slow, and far enough behind for one turn.
@@ -47,3 +48,4 @@ def run(corpus: Corpus, rounds: int) -> None:
     speed_row("The same, re-encoding every image", costs["reencoded"], costs["textbook"])
     speed_row("The build, re-encoding, against a bare process pool", costs["reencoded"], costs["pool"])
     speed_row("The build on all cores against one worker", costs["kept"], costs["one worker"])
+    speed_row("The ceiling: the bare pool on all cores against one process", costs["pool"], costs["pool of one"])

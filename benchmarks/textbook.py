@@ -54,9 +54,9 @@ def _dense_record(labelled: tuple) -> bytes:
     return tf.train.Example(features=tf.train.Features(feature=features)).SerializeToString()
 
 
-def bare_pool(photos: list[Photo], _out: Path) -> None:
+def bare_pool(photos: list[Photo], _out: Path, workers: int = WORKERS) -> None:
     """Decodes, resizes and encodes with the job's own libraries, and writes nothing."""
-    with multiprocessing.get_context("spawn").Pool(WORKERS) as pool:
+    with multiprocessing.get_context("spawn").Pool(workers) as pool:
         pool.map(_recode, [photo.path for photo in photos], chunksize=8)
         pool.close()
         pool.join()
