@@ -27,8 +27,12 @@ _LOCAL_PROPERTIES = [
     "-Dspark.driver.host=127.0.0.1",
     "-Dspark.driver.bindAddress=127.0.0.1",
 ]
-# Spark's own default is the number of cores that have registered when Beam plans the job, and at least 2.
-_CLUSTER_PROPERTIES = ["-Dspark.default.parallelism=64"]
+_CLUSTER_PROPERTIES = [
+    # Spark's own default is the number of cores that have registered when Beam plans the job, and at least 2.
+    "-Dspark.default.parallelism=64",
+    # Otherwise the tasks that write shards wait for the host that holds their labels, while the other hosts are idle.
+    "-Dspark.locality.wait=0",
+]
 WORKER_COMMAND = "anchorbeam-worker"
 
 

@@ -39,7 +39,7 @@ def test_a_cluster_needs_only_its_address(changes_for):
     assert changes["environment_type"] == "PROCESS"
     assert scripts[json.loads(changes["environment_config"])["command"]] == f"{worker_process.__name__}:main"
     assert changes["sdk_worker_parallelism"] == 0
-    assert changes["job_server_jvm_properties"] == ["-Dspark.default.parallelism=64"]
+    assert changes["job_server_jvm_properties"] == ["-Dspark.default.parallelism=64", "-Dspark.locality.wait=0"]
 
 
 def test_the_users_settings_overrule_the_defaults(changes_for):
