@@ -125,7 +125,10 @@ def _upright_pairs(boxes: np.ndarray, first: np.ndarray, second: np.ndarray, win
     """Yields the pairs of the [D, 4] boxes, one of `first` and one of `second`, that reach MIN_IOU in the window."""
     (first, in_first), (second, in_second) = (_parts_inside(boxes[some], some, window) for some in (first, second))
     for rows, columns in neighbours.blocks(in_first, in_second):
-        iou = overlap.iou(in_first[rows, None], in_second[columns])
+        ones, others = in_first[rows, None], in_second[columns]
+        common = overlap.intersection(ones, others)
+        # The floor keeps two slivers at a window's edge from counting as one object.
+        iou = common / np.maximum(overlap.area(ones) + overlap.area(others) - common, _TOLERANCE)
         row, column = np.nonzero(iou >= MIN_IOU)
         yield from zip(
             first[rows[row]].tolist(), second[columns[column]].tolist(), iou[row, column].tolist(), strict=True
