@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, TypeAlias, Unpack
 
 from beam_pipeline.files import out_folder, storage
 from beam_pipeline.files.archives.opening import clear_spool
+from beam_pipeline.garbage import collect_seldom
 from beam_pipeline.output import lock
 from beam_pipeline.planning import out_check, several_sources
 from beam_pipeline.problems import BuildError
@@ -82,7 +83,7 @@ def _process_settings_kept() -> Iterator[None]:
 
     handlers, threads, random_state = list(logging.root.handlers), cv2.getNumThreads(), random.getstate()
     thresholds = gc.get_threshold()
-    gc.set_threshold(100_000)  # The labels and index of a large shard would be scanned again and again.
+    collect_seldom()
     try:
         yield
     finally:

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 
 from beam_pipeline.cli.arguments import parse
+from beam_pipeline.garbage import collect_seldom
 from beam_pipeline.problems import BuildError
 from beam_pipeline.wording import printable_lines
 from runtime_loader.format.manifest import DatasetError
@@ -21,8 +22,7 @@ OUTPUT_CLOSED = 141
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs the command line `argv`, by default this process's own, and returns the exit status."""
-    # Beam and TensorFlow make millions of lasting objects as they load. Scanning them again and again costs seconds.
-    gc.set_threshold(100_000)
+    collect_seldom()
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # The terminal's encoding may lack a letter of a name.

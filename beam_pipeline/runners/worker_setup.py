@@ -3,8 +3,9 @@
 import gc
 
 from beam_pipeline.files.beam_internals import cache_look_ups
+from beam_pipeline.garbage import collect_seldom
 
 cache_look_ups()
 # Beam's objects last as long as the process. Scanning them would add a third of a second to every full collection.
 gc.freeze()
-gc.set_threshold(100_000)  # The labels and index of a large shard would be scanned again and again.
+collect_seldom()
